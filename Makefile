@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-SCANNER := $(wildcard megascale/read/*.c megascale/read/*.h)
+SCANNER := $(wildcard megascale/_native/*.c megascale/_native/*.h)
 FUZZ_SECONDS ?= 600
 
 .PHONY: demo test lint bench fuzz
@@ -27,15 +27,15 @@ bench: .venv/.installed-dev
 # Needs clang with its sanitizers' runtime. An input that fails is left in build/.
 fuzz:
 	mkdir -p build/corpus
-	for file in tests/profiles/kept/shrunk_1/*.gz; do gzip -dc $$file > build/corpus/$${file##*/}; done
+	for file in tests/released/megascale/shrunk_1/*.gz; do gzip -dc $$file > build/corpus/$${file##*/}; done
 	clang -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -o build/fuzz \
-		fuzz/scanner_fuzz.c megascale/read/scanner.c megascale/read/highway.c
+		fuzz/scanner_fuzz.c megascale/_native/scanner.c megascale/_native/highway.c
 	build/fuzz -max_total_time=$(FUZZ_SECONDS) -max_len=4096 -timeout=5 -artifact_prefix=build/ build/corpus
 
 .venv/.installed: pyproject.toml setup.py $(SCANNER)
 	$(PYTHON) -m venv .venv
 	$(PIP) -e .
-	$(BIN)/python -m compileall -q megascale megascale_common haltdecode
+	$(BIN)/python -m compileall -q megascale haltdecode
 	touch $@
 
 .venv/.installed-dev: .venv/.installed

@@ -7,9 +7,9 @@ from setuptools import Extension, setup
 setup(
     ext_modules=[
         Extension(
-            "megascale.read._scanner",
-            sources=sorted(glob("megascale/read/*.c")),
-            depends=sorted(glob("megascale/read/*.h")),
+            "megascale._native._scanner",
+            sources=sorted(glob("megascale/_native/*.c")),
+            depends=sorted(glob("megascale/_native/*.h")),
             extra_compile_args=["-O3"],
             optional=True,
         )

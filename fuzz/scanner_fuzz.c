@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../megascale/read/highway.h"
-#include "../megascale/read/scanner.h"
+#include "../megascale/_native/highway.h"
+#include "../megascale/_native/scanner.h"
 
 enum { ROOM = 3, STAT_COUNT = 2 };
 static const int64_t STAT_IDS[STAT_COUNT] = {1, 2};

@@ -7,8 +7,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from megascale_common import VERSION as __version__
-from megascale_common.errors import InputError
+from megascale._common import VERSION as __version__
+from megascale._common.errors import InputError
 
 if TYPE_CHECKING:
     from haltdecode.api import decode

@@ -17,7 +17,7 @@ from haltdecode.read.readings import Readings
 from haltdecode.read.sources import natural
 from haltdecode.result import Host, Result
 from haltdecode.tpu import group
-from megascale_common.output import StrPath
+from megascale._common.output import StrPath
 
 Input = StrPath | bytes | BaseException
 _LOOKS_LIKE_PATH = re.compile(r"\S*|[^:]*\.[a-z]\w{0,4}|[^:]*/|[~.]*/[^:]*")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from haltdecode.findings import ACTIONS
-from megascale_common.errors import InputError
+from megascale._common.errors import InputError
 
 _PACKAGE = Path(__file__).parent
 _SPACES = re.compile(r"(\[(?:\\.|[^\]\\])*\]|\\.)| +")

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from megascale_common import VERSION, command
-from megascale_common.errors import InputError
-from megascale_common.output import refuse_inside, staged_folder, write_text
-from megascale_common.text import one_line
+from megascale._common import VERSION, command
+from megascale._common.errors import InputError
+from megascale._common.output import refuse_inside, staged_folder, write_text
+from megascale._common.text import one_line
 
 if TYPE_CHECKING:
     from haltdecode.result import Result

@@ -6,7 +6,7 @@ from haltdecode.incidents import Incident, listed
 from haltdecode.read.clock import gap_s
 from haltdecode.read.readings import Readings
 from haltdecode.read.sources import natural
-from megascale_common.text import count
+from megascale._common.text import count
 
 FOLLOW_ON_WINDOW_S = 3600
 _RIVALS = 200  # the best-ranked causes, which are enough to tell whether another incident follows

@@ -3,12 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from megascale_common import VERSION as __version__
-from megascale_common.errors import InputError
+from megascale._common import VERSION as __version__
+from megascale._common.errors import InputError
 
 if TYPE_CHECKING:
     from megascale.api import analyze, analyze_hlo, check, compare, load
-    from megascale.profile import Profile
+    from megascale.read.events_table import Profile
     from megascale.results import Check, Comparison, Estimate, Explanation, Prediction, Result
 
 __all__ = [

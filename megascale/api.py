@@ -6,23 +6,23 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from megascale.analysis.collectives import GROUPINGS
-from megascale.analysis.diagnosis import diagnose
-from megascale.analysis.estimate import estimate
+from megascale._common import remote
+from megascale._common.errors import InputError
+from megascale._common.output import StrPath
+from megascale._common.text import decode
+from megascale.analysis.dcn.collectives import GROUPINGS
+from megascale.analysis.estimate.dump import estimate
 from megascale.analysis.job import Job
-from megascale.analysis.link import LinkOptions
+from megascale.diagnose.diagnosis import diagnose
 from megascale.gates import budgets as budget_gates
 from megascale.gates import compare as comparison
 from megascale.gates.saved import load_saved
 from megascale.hlo.dump import holds_hlo, load_dump
-from megascale.profile import Profile
+from megascale.model.hardware import LinkOptions
 from megascale.read.discover import discover, head_of, local_file
+from megascale.read.events_table import Profile
 from megascale.results import Check, Comparison, Estimate, Result
-from megascale.summarize.all_hosts import summarize_hosts
-from megascale_common import remote
-from megascale_common.errors import InputError
-from megascale_common.output import StrPath
-from megascale_common.text import decode
+from megascale.summary.run.all_hosts import summarize_hosts
 
 Paths = StrPath | Sequence[StrPath]
 Side = StrPath | Result | Estimate

@@ -29,8 +29,8 @@ def megascale_baseline(request: pytest.FixtureRequest) -> Callable[..., Any]:
     def hold(source: Any, baseline: str | os.PathLike[str] | None = None, **options: Any) -> Any:
         __tracebackhide__ = True
         from megascale import api
-        from megascale_common.errors import InputError
-        from megascale_common.output import write_text
+        from megascale._common.errors import InputError
+        from megascale._common.output import write_text
 
         test = re.sub(r"[^\w.-]+", "_", request.node.nodeid.partition("::")[2]).strip("_")
         file = Path(

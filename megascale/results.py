@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from megascale.analysis import collectives, detail
-from megascale.analysis.diagnosis import Diagnosis
-from megascale.analysis.estimate import DumpEstimate
-from megascale.analysis.explain import Explainer, resolve
-from megascale.analysis.findings.finding import Finding
-from megascale.analysis.link import Link
-from megascale.analysis.network import typical
-from megascale.analysis.prediction import predict
+from megascale.analysis.dcn import collectives, detail
+from megascale.analysis.dcn.explain import Explainer, resolve
+from megascale.analysis.dcn.network import typical
+from megascale.analysis.estimate.dump import DumpEstimate
 from megascale.analysis.steps import Step
-from megascale.analysis.verdict import Verdict
+from megascale.diagnose.diagnosis import Diagnosis
+from megascale.diagnose.findings.finding import Finding
+from megascale.diagnose.prediction import predict
+from megascale.diagnose.verdict import Verdict
 from megascale.gates.saved import SCHEMA_VERSION
-from megascale.problems import Problem
+from megascale.model.hardware import Link
+from megascale.model.problems import Problem
 
 if TYPE_CHECKING:
     import pandas as pd

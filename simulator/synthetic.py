@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from megascale.protos import build_messages
+from megascale._common.protos import build_messages
 from simulator.job import Synthetic
 
 _HLO = build_messages(

@@ -2,7 +2,7 @@
 
 import re
 
-from megascale.protos import build_messages
+from megascale._common.protos import build_messages
 
 _TARGET = re.compile(r'(?<=_xla_megascale_target=)(?:"[^"]*"|\{\{.*?\}\})')
 # Protobuf keeps the fields that this schema leaves out.

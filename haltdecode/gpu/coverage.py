@@ -6,7 +6,7 @@ from haltdecode.gpu import clocks, memory
 from haltdecode.gpu.devices import Device, Fleet, shown
 from haltdecode.incidents import listed
 from haltdecode.read.readings import Readings
-from megascale_common.text import count
+from megascale._common.text import count
 
 
 def _has(*signals: str) -> Callable[[Device], bool]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from haltdecode.read.scan import Hit, Scanner, count_lines
-from megascale_common.errors import InputError
+from megascale._common.errors import InputError
 
 BLOCK_BYTES = 1 << 20
 _LARGE_FILE_BYTES = 64 << 20

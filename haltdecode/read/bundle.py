@@ -4,7 +4,7 @@ from typing import Any
 
 from haltdecode.read.readings import Readings
 from haltdecode.read.sources import Source
-from megascale_common.errors import InputError
+from megascale._common.errors import InputError
 
 VERSION_KEY = "haltdecode_bundle"
 VERSION = 1

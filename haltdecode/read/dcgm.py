@@ -9,7 +9,7 @@ from typing import Any
 
 from haltdecode.read import clock, signals
 from haltdecode.read.readings import Check, Lines, Origin, Readings, Sample, thinned
-from megascale_common.errors import InputError
+from megascale._common.errors import InputError
 
 _METRIC = re.compile(r"\s*DCGM_FI_DEV_(\w+)\s*\{(.*)\}\s+(\S+)(?:\s+(\d{1,16}))?\s*$")
 _LABEL = re.compile(r'\b(\w+)="((?:[^"\\]|\\.)*)"')

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import dropwhile
 from typing import BinaryIO
 
-from megascale_common import streams
-from megascale_common.errors import InputError
+from megascale._common import streams
+from megascale._common.errors import InputError
 
 HEAD_BYTES = 1 << 16
 

@@ -8,8 +8,8 @@ from typing import Any, BinaryIO
 
 from haltdecode.read import limits, tables
 from haltdecode.read.wrappers import ENTRY_KEYS, LINE_KEY, is_entry
-from megascale_common import streams
-from megascale_common.errors import InputError
+from megascale._common import streams
+from megascale._common.errors import InputError
 
 _BETWEEN = re.compile(r"[\s,\[\]]*")
 _KEY_BY_SPELLING = {re.sub(r"\W|_", "", key.lower()): key for key in reversed(ENTRY_KEYS)}

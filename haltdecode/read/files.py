@@ -14,8 +14,8 @@ from haltdecode.read.logs import LogReader
 from haltdecode.read.readings import Origin, Readings
 from haltdecode.read.sources import Source
 from haltdecode.read.wrappers import unwrap
-from megascale_common import streams
-from megascale_common.errors import InputError
+from megascale._common import streams
+from megascale._common.errors import InputError
 
 _JSON_START = re.compile(rb'\s*(?:\[\s*(?:\{\s*["}]|\]\s*\Z|")|\{[ \t\r]*\n\s*")')
 _DOCUMENT_KEY = re.compile(

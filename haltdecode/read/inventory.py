@@ -1,7 +1,7 @@
 """The user's list of hosts and their racks."""
 
 from haltdecode.read import encoding, tables
-from megascale_common.errors import InputError
+from megascale._common.errors import InputError
 
 _HOST_COLUMNS = ("host", "hostname", "node", "nodename", "name")
 

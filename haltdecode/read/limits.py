@@ -1,4 +1,4 @@
-"""The limits on logs, beside those on compression and archives in `megascale_common.limits`."""
+"""The limits on logs, beside those on compression and archives in `megascale._common.limits`."""
 
 # A longer line is read in pieces of about this size. Nothing in it is lost.
 LINE_PIECE_BYTES = 1 << 16

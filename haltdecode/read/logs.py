@@ -14,7 +14,7 @@ from haltdecode.read.readings import Lines, Origin, Readings, thinned
 from haltdecode.read.scan import Scanner
 from haltdecode.read.sources import Source
 from haltdecode.read.wrappers import plain, unwrap
-from megascale_common.errors import InputError
+from megascale._common.errors import InputError
 
 _Parser = Callable[[Lines, Origin, Readings], None]
 _TOOL_MARKERS: dict[str, _Parser] = {

@@ -8,8 +8,8 @@ from xml.sax import ContentHandler, SAXParseException
 from haltdecode.findings import Problem
 from haltdecode.read import clock, limits, signals, tables
 from haltdecode.read.readings import Lines, Origin, Readings, Sample, thinned
-from megascale_common import streams
-from megascale_common.errors import InputError
+from megascale._common import streams
+from megascale._common.errors import InputError
 
 PCI = r"(?:[0-9A-Fa-f]{4,8}:)?[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]"
 _GPU = re.compile(rf"GPU ({PCI})")

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from megascale_common import archives, limits, remote, streams
-from megascale_common.errors import InputError
+from megascale._common import archives, limits, remote, streams
+from megascale._common.errors import InputError
 
 STDIN = "-"
 

@@ -8,8 +8,8 @@ from typing import BinaryIO
 
 from haltdecode.read import limits
 from haltdecode.read.wrappers import plain
-from megascale_common import streams
-from megascale_common.errors import InputError
+from megascale._common import streams
+from megascale._common.errors import InputError
 
 _TITLE_ROWS = 20
 _NUMBER = re.compile(r"(?<![\w-])\d")  # a heading has none, and nearly every log line has one

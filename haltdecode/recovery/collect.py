@@ -19,9 +19,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from haltdecode.read import bundle
-from megascale_common import VERSION
-from megascale_common.errors import InputError
-from megascale_common.output import staged_file
+from megascale._common import VERSION
+from megascale._common.errors import InputError
+from megascale._common.output import staged_file
 
 MAX_FILE_BYTES = 256 << 20  # of a longer log, the end is kept
 

@@ -7,7 +7,7 @@ from haltdecode.findings import ACTIONS, Finding
 from haltdecode.recovery import runbook
 from haltdecode.recovery.runbook import Node, Step
 from haltdecode.result import Result
-from megascale_common.text import count
+from megascale._common.text import count
 
 SCHEMA_VERSION = 1
 _TAKES_OUT = ("investigate", "reset_gpu", "reboot_node", "drain_node", "replace_hardware")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from haltdecode.findings import Finding
-from megascale_common.text import one_line
+from megascale._common.text import one_line
 
 _DEVICE = re.compile(
     r"GPU-[0-9a-fA-F-]{36}|[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?"

@@ -6,7 +6,7 @@ from haltdecode.gpu.devices import Device, Fleet, shown
 from haltdecode.incidents import listed
 from haltdecode.read.readings import Readings
 from haltdecode.result import Result
-from megascale_common.text import count
+from megascale._common.text import count
 
 _NEEDED_TESTS = ("memory", "pcie")
 # These may not grow at all. The findings' own thresholds judge the counters that may creep.

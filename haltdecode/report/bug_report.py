@@ -6,7 +6,7 @@ from haltdecode import catalog
 from haltdecode.findings import Finding
 from haltdecode.report.documents import fenced
 from haltdecode.result import Result
-from megascale_common.text import count
+from megascale._common.text import count
 
 HEADING = "# TPU core halt"
 _SCENARIOS = ("2", "unclassified")

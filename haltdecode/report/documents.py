@@ -5,8 +5,8 @@ from html import escape
 
 from haltdecode.report import rows
 from haltdecode.result import Result
-from megascale_common.text import markdown as as_markdown
-from megascale_common.text import markdown_table, one_line
+from megascale._common.text import markdown as as_markdown
+from megascale._common.text import markdown_table, one_line
 
 
 def fenced(lines: list[str]) -> str:

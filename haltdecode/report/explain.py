@@ -10,8 +10,8 @@ from haltdecode.catalog import Catalog, Entry
 from haltdecode.gpu import xid
 from haltdecode.incidents import filled
 from haltdecode.report.terminal import pairs, render
-from megascale_common.errors import InputError
-from megascale_common.text import one_line
+from megascale._common.errors import InputError
+from megascale._common.text import one_line
 
 
 def find(topic: str, catalog: Catalog) -> list[Entry]:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from haltdecode.findings import Finding
 from haltdecode.read.clock import Time
-from megascale_common.text import count, one_line
+from megascale._common.text import count, one_line
 
 _CAUSE, _FOLLOW_ON = "#c0392b", "#9aa5b1"
 _MAX_HOSTS = 40

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from haltdecode.result import Result
-from megascale_common.text import one_line
+from megascale._common.text import one_line
 
 _FIELDS = ("uuid", "pci", "xid", "gpu_index")
 

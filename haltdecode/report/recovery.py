@@ -4,7 +4,7 @@ import textwrap
 
 from haltdecode.recovery.plan import Plan
 from haltdecode.recovery.verify import Condition
-from megascale_common.text import count, one_line
+from megascale._common.text import count, one_line
 
 
 def _wrapped(text: str, first: str, rest: str) -> list[str]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from haltdecode.findings import Finding
 from haltdecode.incidents import listed
 from haltdecode.result import Result
-from megascale_common.text import count, csv_text
+from megascale._common.text import count, csv_text
 
 if TYPE_CHECKING:
     import pyarrow

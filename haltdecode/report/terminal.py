@@ -13,7 +13,7 @@ from rich.text import Text
 
 from haltdecode.report import rows
 from haltdecode.result import Result
-from megascale_common.text import one_line, printable
+from megascale._common.text import one_line, printable
 
 _MAX_ROWS = 30
 _QUOTED_LINES, _QUOTED_CHARS = 4, 440

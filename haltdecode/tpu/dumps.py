@@ -6,10 +6,10 @@ from itertools import islice, zip_longest
 from pathlib import Path
 
 from haltdecode.incidents import Incident
+from megascale._common.streams import decompressed
+from megascale._common.text import count
 from megascale.hlo import Computation, Dump, Instruction, Module, load_dump, origin
 from megascale.hlo.dump import holds_hlo
-from megascale_common.streams import decompressed
-from megascale_common.text import count
 
 _COMPARED = ("3A", "FINGERPRINT_MISMATCH", "DIFFERENT_MODULE")
 _MOST_INPUTS = 4

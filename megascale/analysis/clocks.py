@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from megascale import arrays
+from megascale._common import arrays
+from megascale._common.arrays import Array
+from megascale.analysis.dcn.network import Network
 from megascale.analysis.job import Job
-from megascale.analysis.network import Network
-from megascale.arrays import Array
 from megascale.hlo.dcn import SLICE_STRIDE
-from megascale.reduce.occurrences import STALLED_PS
+from megascale.summary.occurrences import STALLED_PS
 
 _MOST_ANCHORS = 500
 _KEY_NS = 2**52  # longer than any capture, so that key and time sort as one number

@@ -5,19 +5,20 @@ from functools import cached_property
 
 import numpy as np
 
-from megascale import arrays, intervals
+from megascale._common import arrays
+from megascale._common.arrays import Array, Columns
 from megascale.analysis.clocks import Clocks, align
+from megascale.analysis.dcn.late_peers import peer_late_ps
+from megascale.analysis.dcn.network import Network, typical
+from megascale.analysis.dcn.slow_hosts import SlowLink, find_slow_links
 from megascale.analysis.job import Job, step_of
-from megascale.analysis.link import NO_SLACK_MS
-from megascale.analysis.network import Network, typical
-from megascale.analysis.recording import step_occurrences
-from megascale.analysis.slow_links import SlowLink, find_slow_links
+from megascale.analysis.replay.sampling import step_occurrences
+from megascale.analysis.replay.whatif import Change, Replayer
 from megascale.analysis.steps import MATERIAL
 from megascale.analysis.stragglers import Lateness, find_lateness
-from megascale.analysis.waits import peer_late_ps
-from megascale.analysis.whatif import Change, Replayer
-from megascale.arrays import Array, Columns
-from megascale.reduce.summary import OP_TIMES
+from megascale.model import intervals
+from megascale.model.hardware import NO_SLACK_MS
+from megascale.model.summary import OP_TIMES
 
 
 @dataclass

@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from megascale import arrays
+from megascale._common import arrays
+from megascale._common.arrays import Array, Columns
 from megascale.analysis import steps as step_analysis
-from megascale.analysis.link import Link, LinkOptions, find_link
 from megascale.analysis.steps import Step
-from megascale.arrays import Array, Columns
 from megascale.hlo.dcn import SLICE_STRIDE, parse_target
-from megascale.reduce.summary import Collective, HostSummary
+from megascale.model.hardware import Link, LinkOptions, find_link
+from megascale.model.summary import Collective, HostSummary
 
 
 @dataclass

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from megascale import arrays
-from megascale.arrays import Array, Columns
-from megascale.reduce.summary import STEP_PARTS, HostSummary, Program
-from megascale_common.errors import InputError
+from megascale._common import arrays
+from megascale._common.arrays import Array, Columns
+from megascale._common.errors import InputError
+from megascale.model.summary import STEP_PARTS, HostSummary, Program
 
 MATERIAL = 0.05  # of the step: a cost that is large enough to be the verdict
 PART_COLUMNS = tuple(f"{part}_ps" for part in STEP_PARTS)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from megascale import arrays
+from megascale._common import arrays
+from megascale._common.arrays import Array
 from megascale.analysis.job import Job
 from megascale.analysis.steps import MATERIAL
-from megascale.arrays import Array
 
 # A host must be late in most of its steps: a low quantile ignores pauses that come and go.
 _USUAL = 0.25

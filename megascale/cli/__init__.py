@@ -6,9 +6,9 @@ import sys
 
 import click
 
+from megascale._common import VERSION, command
+from megascale._native import scanner_name
 from megascale.cli import gates, inspect, outputs
-from megascale.read import scanner_name
-from megascale_common import VERSION, command
 
 
 def _version(context: click.Context, _: click.Parameter, wanted: bool) -> None:

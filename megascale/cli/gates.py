@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+from megascale._common.output import refuse_inside, write_text
+from megascale._common.quantities import parse_share
 from megascale.cli import options, printing
-from megascale.quantities import parse_share
-from megascale_common.output import refuse_inside, write_text
 
 
 def _finish(

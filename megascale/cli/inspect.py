@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from megascale._common.output import refuse_inside, staged_folder
 from megascale.cli import options, printing
-from megascale_common.output import refuse_inside, staged_folder
 
 if TYPE_CHECKING:
     from megascale.results import Estimate, Result
@@ -61,7 +61,7 @@ def analyze(
     if out:
         refuse_inside(out, filter(None, [*paths, reading["hlo"]]))
     if verify:
-        from megascale.verify import require_xprof
+        from megascale.export.verify import require_xprof
 
         require_xprof()
     result = analysed(paths, reading, by)
@@ -84,9 +84,9 @@ def analyze(
 
 
 def _verified(result: "Result", paths: Sequence[str], run: str | None) -> dict[str, Any]:
-    from megascale.analysis.collectives import collectives_table
+    from megascale.analysis.dcn.collectives import collectives_table
+    from megascale.export.verify import verify
     from megascale.read.discover import discover
-    from megascale.verify import verify
 
     evidence = result._evidence
     files = {host.host: host.file for host in evidence.job.hosts}

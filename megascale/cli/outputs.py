@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from megascale._common.errors import InputError
+from megascale._common.output import refuse_inside, staged_file, staged_folder, write_text
+from megascale._common.text import count, printable
+from megascale._common.units import listing, size, words
 from megascale.cli import options, printing
 from megascale.cli.inspect import analysed
-from megascale.units import listing, size, words
-from megascale_common.errors import InputError
-from megascale_common.output import refuse_inside, staged_file, staged_folder, write_text
-from megascale_common.text import count, printable
 
 if TYPE_CHECKING:
     from megascale.analysis.evidence import Evidence
@@ -54,9 +54,9 @@ def export(
     """Write a trace for Perfetto, with all hosts on one clock."""
     refuse_inside(out, paths)
     result = analysed(paths, reading)
+    from megascale.export.perfetto import write_trace
     from megascale.read.discover import discover
-    from megascale.summarize.all_hosts import dump_facts
-    from megascale.write.perfetto import write_trace
+    from megascale.summary.run.all_hosts import dump_facts
 
     evidence = result._evidence
     chosen, window = _hosts(evidence.job.names, hosts), _window(evidence, steps)
@@ -98,7 +98,7 @@ def _hosts(names: list[str], given: tuple[str, ...]) -> list[int]:
 
 def _window(evidence: "Evidence", given: str | None) -> tuple[int, int]:
     """Steps are numbered as on the host whose clock is the common one."""
-    from megascale.write.shrink import EVERYTHING
+    from megascale.export.shrink import EVERYTHING
 
     if given is None:
         return EVERYTHING
@@ -134,9 +134,9 @@ def shrink(
     """Turn a profile into a fixture small enough to commit."""
     refuse_inside(out, paths)
     result = analysed(paths, reading)
+    from megascale.export.fixture import refuse_other_hosts, write_fixture
     from megascale.read.discover import discover
-    from megascale.summarize.all_hosts import dump_facts
-    from megascale.write.fixture import refuse_other_hosts, write_fixture
+    from megascale.summary.run.all_hosts import dump_facts
 
     with discover(paths, reading["run"]) as capture, staged_folder(out) as stage:
         dump = dump_facts(reading["hlo"])[0]

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from megascale_common.text import csv_text, printable
+from megascale._common.text import csv_text, printable
 
 Document = dict[str, Any]
 

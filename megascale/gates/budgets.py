@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from megascale import units
-from megascale.quantities import VERDICT_KINDS, parse_bytes, parse_ms, parse_share
-from megascale_common.errors import InputError
-from megascale_common.text import decode
+from megascale._common import units
+from megascale._common.errors import InputError
+from megascale._common.quantities import VERDICT_KINDS, parse_bytes, parse_ms, parse_share
+from megascale._common.text import decode
 
 Document = dict[str, Any]
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from megascale._common.errors import InputError
+from megascale._common.units import listing, ms, percent, size
 from megascale.gates.matching import Row, match
-from megascale.units import listing, ms, percent, size
-from megascale_common.errors import InputError
 
 Document = dict[str, Any]
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from megascale.analysis.scopes import stable_scope
 from megascale.hlo.shapes import element_type
+from megascale.model.scopes import stable_scope
 
 Row = dict[str, Any]
 

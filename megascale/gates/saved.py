@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from megascale_common import streams
-from megascale_common.errors import InputError
-from megascale_common.text import decode
+from megascale._common import streams
+from megascale._common.errors import InputError
+from megascale._common.text import decode
 
 SCHEMA_VERSION = 1
 _SAVE_AGAIN = "Save one with `megascale analyze --format json` or `megascale hlo --format json`."

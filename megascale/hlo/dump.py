@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from megascale._common.errors import InputError
+from megascale._common.streams import decompressed, foreign
+from megascale._common.text import decode
 from megascale.hlo import proto, text
 from megascale.hlo.model import Module
-from megascale_common.errors import InputError
-from megascale_common.streams import decompressed, foreign
-from megascale_common.text import decode
 
 # Best first. Only after_codegen has the compiler's cycle estimates for most ops.
 _STAGES = ("after_codegen", "after_optimizations", "before_optimizations")

@@ -6,9 +6,9 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from megascale._common.protos import build_messages, text
 from megascale.hlo.model import Computation, Instruction, Module
 from megascale.hlo.shapes import ELEMENT_TYPES
-from megascale.protos import build_messages, text
 
 _MESSAGES = build_messages(
     "megascale_hlo",

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from megascale.problems import Problem
-from megascale.read.causes import GIVE_PROFILE
+from megascale._common import archives, remote, streams
+from megascale._common.errors import InputError
+from megascale._common.output import StrPath
+from megascale._common.text import count
+from megascale.model.problems import Problem
+from megascale.read.errors import GIVE_PROFILE
 from megascale.read.files import File, is_json, no_scratch_space
-from megascale_common import archives, remote, streams
-from megascale_common.errors import InputError
-from megascale_common.output import StrPath
-from megascale_common.text import count
 
 _PACKED = r"(?:\.(?:gz|xz|zst|zstd|bz2))*"
 # Best first: JSON lacks the chip's name and the HLO, and may be capped.

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, BinaryIO, TypeVar, cast
 
-from megascale.problems import Problem
-from megascale.read import causes, riegeli
+from megascale._common import remote, streams
+from megascale._common.errors import InputError
+from megascale._native.scan import MalformedError
+from megascale.model.problems import Problem
+from megascale.read import errors, riegeli
 from megascale.read.json_trace import read_json_trace
-from megascale.read.scan import MalformedError
 from megascale.read.trace import OutOfOrderError, Trace
 from megascale.read.xplane import read_xspace
-from megascale_common import remote, streams
-from megascale_common.errors import InputError
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ def use_trace(file: File, use: Callable[[Trace], T]) -> T:
         stream = streams.decompressed(raw, file.label)
         head, stream = streams.peek(stream)
         if not head and not stream.read(1):  # reading raises what went wrong in unpacking
-            raise causes.empty(file.label)
+            raise errors.empty(file.label)
         if error := streams.foreign(head, file.label):
             raise error
         if is_json(head):
@@ -72,7 +72,7 @@ def use_trace(file: File, use: Callable[[Trace], T]) -> T:
         except OutOfOrderError:
             return attempt(careful=True)
     except MalformedError as error:
-        raise causes.unusable(file.label, data) from error
+        raise errors.unusable(file.label, data) from error
 
 
 def is_json(head: bytes) -> bool:
@@ -94,7 +94,7 @@ def _spool(file: File, stream: BinaryIO) -> tuple[Any, list[Problem]]:
         except InputError as error:
             if error.kind != "truncated_file":
                 raise
-            return [causes.cut_short(file.label)]
+            return [errors.cut_short(file.label)]
         return []
 
     return _scratch(file, copy)

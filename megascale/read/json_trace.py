@@ -9,9 +9,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from megascale.arrays import Array
-from megascale.problems import Problem
-from megascale.read.causes import COPY_AGAIN, GIVE_PROFILE, cut_short
+from megascale._common import streams
+from megascale._common.arrays import Array
+from megascale._common.errors import InputError
+from megascale.model.problems import Problem
+from megascale.read.errors import COPY_AGAIN, GIVE_PROFILE, cut_short
 from megascale.read.trace import (
     ACTION_STATS,
     ALL_TIME,
@@ -23,8 +25,6 @@ from megascale.read.trace import (
     Trace,
     Values,
 )
-from megascale_common import streams
-from megascale_common.errors import InputError
 
 MOST_EVENT_BYTES = 16 << 20
 MOST_NESTING = 256

@@ -8,15 +8,15 @@ import struct
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from megascale.problems import Problem
-from megascale.read import c_extension
-from megascale.read.causes import COPY_AGAIN
-from megascale.read.scan import MalformedError
-from megascale.read.schema import MESSAGES
+from megascale._common import streams
+from megascale._common.errors import InputError
+from megascale._native import c_extension
+from megascale._native.scan import MalformedError
+from megascale._native.wire import CutShortError, read_varint
+from megascale._native.xspace import MESSAGES
+from megascale.model.problems import Problem
+from megascale.read.errors import COPY_AGAIN
 from megascale.read.trace import LOSS_PLANE
-from megascale.read.wire import CutShortError, read_varint
-from megascale_common import streams
-from megascale_common.errors import InputError
 
 MAGIC = bytes.fromhex("83af70d10d884a3f")
 BLOCK, BLOCK_HEADER, CHUNK_HEADER = 1 << 16, 24, 40

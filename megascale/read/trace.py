@@ -10,9 +10,9 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from megascale import arrays
-from megascale.arrays import MISSING, Array
-from megascale.problems import Problem
+from megascale._common import arrays
+from megascale._common.arrays import MISSING, Array
+from megascale.model.problems import Problem
 
 OPS_LINE = "XLA Ops"
 MODULES_LINE = "XLA Modules"

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 
-from megascale import arrays
-from megascale.arrays import MISSING, Array
-from megascale.problems import Problem
-from megascale.read import schema
-from megascale.read.causes import cut_short, unusable
-from megascale.read.scan import Cells, LineHeader, MalformedError, Wanted, scanner
+from megascale._common import arrays
+from megascale._common.arrays import MISSING, Array
+from megascale._native import xspace
+from megascale._native.scan import Cells, LineHeader, MalformedError, Wanted, scanner
+from megascale.model.problems import Problem
+from megascale.read.errors import cut_short, unusable
 from megascale.read.trace import (
     ALL_TIME,
     ENVIRONMENT_PLANE,
@@ -116,7 +116,7 @@ class _XPlane(Plane):
         found: dict[str, int | str] = {}
         for start, end in self._fields.numbered(6).tolist():
             try:
-                stat = schema.MESSAGES["XStat"].FromString(bytes(self._data[start:end]))
+                stat = xspace.MESSAGES["XStat"].FromString(bytes(self._data[start:end]))
             except DecodeError as error:
                 raise MalformedError from error
             kind, name = stat.WhichOneof("value"), self._stat_name(stat.metadata_id)
@@ -168,12 +168,15 @@ class _XPlane(Plane):
 
     def _values(self, cells: Cells) -> Values:
         kind, value, text = cells
-        number = np.where((kind == schema.UINT64) | (kind == schema.INT64), value, MISSING)
-        if (doubles := np.flatnonzero(kind == schema.DOUBLE)).size:
+        number = np.where((kind == xspace.UINT64) | (kind == xspace.INT64), value, MISSING)
+        if (doubles := np.flatnonzero(kind == xspace.DOUBLE)).size:
             real = value[doubles].view(np.float64)
             fits = np.abs(real) < 2**62
             number[doubles[fits]] = np.rint(real[fits])
-        references, packed = np.flatnonzero(kind == schema.REFERENCE), kind == schema.GZIP
+        references, packed = (
+            np.flatnonzero(kind == xspace.REFERENCE),
+            kind == xspace.GZIP,
+        )
         if references.size or packed.any():
             names = self._stat_names[1].text
             unpacked = [_gunzip(text[row].as_py()) for row in np.flatnonzero(packed).tolist()]

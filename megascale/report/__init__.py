@@ -1,0 +1,1 @@
+"""Show a result as text, Markdown, HTML, JUnit or plots. Nothing is measured here."""

@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from megascale import arrays
+from megascale._common import arrays
+from megascale._common.text import csv_cell
 from megascale.gates.saved import SCHEMA_VERSION
-from megascale_common.text import csv_cell
 
 
 def write_tables(folder: Path, tables: Mapping[str, pa.Table]) -> None:

@@ -11,13 +11,13 @@ import jinja2
 import pyarrow as pa
 from markupsafe import Markup
 
-from megascale.columns import COLUMNS
-from megascale.report.blocks import Block, Heading, Paragraph
+from megascale._common import VERSION
+from megascale._common.blocks import Block, Heading, Paragraph
+from megascale._common.text import printable
+from megascale._common.units import ms, number, size, times
+from megascale.model.columns import COLUMNS
 from megascale.report.views import explanation, parts, profile
 from megascale.report.views.parts import Field, Row
-from megascale.units import ms, number, size, times
-from megascale_common import VERSION
-from megascale_common.text import printable
 
 _TEMPLATES = Path(__file__).parent / "templates"
 # These keep the page under 10 MB whatever the job.

@@ -4,7 +4,7 @@ import re
 from typing import Any
 from xml.etree import ElementTree
 
-from megascale_common.text import printable
+from megascale._common.text import printable
 
 
 def render(document: dict[str, Any]) -> str:

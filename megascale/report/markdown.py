@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from megascale.report.blocks import Block, Heading, Item, Items, Lead, Paragraph
-from megascale_common.text import markdown, markdown_table
+from megascale._common.blocks import Block, Heading, Item, Items, Lead, Paragraph
+from megascale._common.text import markdown, markdown_table
 
 
 def render(blocks: Sequence[Block]) -> str:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from megascale.columns import COLUMNS
-from megascale_common.errors import InputError
+from megascale._common.errors import InputError
+from megascale.model.columns import COLUMNS
 
 Row = dict[str, Any]
 _SEARCHED = ("name", "module", "transfer_type", "send_op", "recv_op", "scope", "source", "host")

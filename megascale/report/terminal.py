@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from rich.cells import cell_len, chop_cells
 from rich.style import Style
 
-from megascale.report.blocks import Block, Heading, Items, Lead, Paragraph, Table
-from megascale_common.text import one_line
+from megascale._common.blocks import Block, Heading, Items, Lead, Paragraph, Table
+from megascale._common.text import one_line
 
 _WIDEST_PROSE = 100
 _GAP = 2

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from megascale_common import archives, limits, streams
-from megascale_common.errors import InputError
+from megascale._common import archives, limits, streams
+from megascale._common.errors import InputError
 
 
 def tar(files):

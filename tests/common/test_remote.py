@@ -3,8 +3,8 @@ import zipfile
 
 import pytest
 
-from megascale_common import archives, limits, remote
-from megascale_common.errors import InputError
+from megascale._common import archives, limits, remote
+from megascale._common.errors import InputError
 from tests.gcs import gcs  # noqa: F401
 
 # ruff: noqa: F811

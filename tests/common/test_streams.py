@@ -9,8 +9,8 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from megascale_common import limits, streams
-from megascale_common.errors import InputError
+from megascale._common import limits, streams
+from megascale._common.errors import InputError
 
 PACKERS = {
     "gzip": gzip.compress,

@@ -1,8 +1,8 @@
 import pytest
 
-from megascale_common.errors import InputError
-from megascale_common.output import refuse_inside, staged_folder, write_text
-from megascale_common.text import csv_cell, markdown, printable
+from megascale._common.errors import InputError
+from megascale._common.output import refuse_inside, staged_folder, write_text
+from megascale._common.text import csv_cell, markdown, printable
 
 
 def test_text_stays_text():

@@ -1,6 +1,6 @@
 """GPU rules. A name that begins test_rule_N tests rule N of the table in docs/gpu-faults.md."""
 
-# ruff: noqa: E501  (one case a line)
+
 
 import json
 import re

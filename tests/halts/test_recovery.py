@@ -1,6 +1,6 @@
 """Plans, verdicts, collection and alert rules. Every command here is a stand-in."""
 
-# ruff: noqa: E501  (one case a line)
+
 
 import json
 import os

@@ -1,6 +1,6 @@
 """The forms of each TPU fault that the cases lack, and reasoning across hosts and attempts."""
 
-# ruff: noqa: E501  (one case a line)
+
 
 import pytest
 

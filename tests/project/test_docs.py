@@ -11,8 +11,8 @@ import pytest
 from nbclient import NotebookClient
 
 import megascale
-from megascale.columns import COLUMNS
 from megascale.gates.budgets import configured_budgets
+from megascale.model.columns import COLUMNS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -84,7 +84,9 @@ def test_every_column_finding_and_public_name_is_documented():
         "".join(f"| `{name}` | {text} |\n" for name, (_, text) in COLUMNS.items())
     )
     remedies = set(
-        re.findall(r"^\[remedies\.(\w+)\]", (ROOT / "megascale/remedies.toml").read_text(), re.M)
+        re.findall(
+            r"^\[remedies\.(\w+)\]", (ROOT / "megascale/diagnose/remedies.toml").read_text(), re.M
+        )
     )
     assert {kind for kind in remedies if f"`{kind}`" not in diagnosis} == {
         "slow_chip",
@@ -96,6 +98,6 @@ def test_every_column_finding_and_public_name_is_documented():
 
 def test_the_layout_is_as_described():
     described = set(re.findall(r"`([\w/]+)/`", (ROOT / "docs/architecture.md").read_text()))
-    tops = ("megascale", "haltdecode", "megascale_common", "simulator")
+    tops = ("megascale", "haltdecode", "megascale._common", "simulator")
     inner = (folder for top in tops[:2] for folder in (ROOT / top).glob("[a-z]*/"))
     assert described == {*tops, *(folder.relative_to(ROOT).as_posix() for folder in inner)}

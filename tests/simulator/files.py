@@ -3,7 +3,7 @@
 import gzip
 from typing import NamedTuple
 
-from megascale.protos import build_messages
+from megascale._common.protos import build_messages
 
 XSpace = build_messages(
     "test_simulator",

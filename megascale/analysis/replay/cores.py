@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from megascale._common.arrays import Array
+from megascale.analysis.replay.event_queue import Clock, Gate
 from megascale.analysis.replay.exchanges import Exchanges
-from megascale.analysis.replay.links import Clock, Gate
 from megascale.analysis.replay.record import STEP_END, Links, Record
-from megascale.arrays import Array
 
 
 def delivered_ps(record: Record, links: Links) -> tuple[Array, Array]:

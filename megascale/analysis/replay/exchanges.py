@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from megascale import arrays
-from megascale.analysis.replay.links import Clock, Gate, Link
+from megascale._common import arrays
+from megascale.analysis.replay.event_queue import Clock, Gate, Link
 from megascale.analysis.replay.record import Links, Record
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from megascale.arrays import Array
+from megascale._common.arrays import Array
 
 STEP_END = -1
 

@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from megascale import arrays
-from megascale.analysis import detail
+from megascale._common import arrays
+from megascale.analysis.dcn import detail
 from megascale.analysis.evidence import Evidence
-from megascale.analysis.recording import step_occurrences
+from megascale.analysis.replay.sampling import step_occurrences
 from megascale.report.plots import canvas, collectives, hosts
 from megascale.report.views.profile import collective_rows
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from megascale_common.text import one_line
+from megascale._common.text import one_line
 
 # From the Okabe-Ito palette, which holds up under colour blindness.
 BLUE, SKY, GREEN, ORANGE, RED, PURPLE, GREY = (

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
+from megascale._common.units import number
 from megascale.report.plots import canvas
 from megascale.report.plots.canvas import BLUE, GREY, ORANGE, RED
-from megascale.units import number
 
 Row = dict[str, Any]
 NO_DCN = "The capture has no DCN collective."

@@ -6,12 +6,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from megascale.arrays import Array
+from megascale._common.arrays import Array
+from megascale._common.units import number
 from megascale.report.plots import canvas
 from megascale.report.plots.canvas import BLUE, GREEN, GREY, PURPLE, RED, SKY
 from megascale.report.plots.collectives import NO_DCN
 from megascale.report.views.profile import PART_NAMES
-from megascale.units import number
 
 Row = dict[str, Any]
 NO_STEP = "The capture holds no whole step."

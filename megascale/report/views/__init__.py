@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from megascale.report.blocks import Block
+from megascale._common.blocks import Block
 from megascale.report.views import dump, explanation, gates, profile
 
 DEFAULT_TOP = 10

@@ -3,11 +3,11 @@
 from collections import Counter
 from typing import Any
 
-from megascale.report.blocks import Block, Heading, Lead, Paragraph
+from megascale._common.blocks import Block, Heading, Lead, Paragraph
+from megascale._common.text import count
+from megascale._common.units import ms, number, size, times
 from megascale.report.views import parts
 from megascale.report.views.parts import Field
-from megascale.units import ms, number, size, times
-from megascale_common.text import count
 
 
 def view(document: dict[str, Any], top: int | None) -> list[Block]:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from megascale.report.blocks import Block, Heading, Item, Items, Lead, Paragraph
+from megascale._common.blocks import Block, Heading, Item, Items, Lead, Paragraph
+from megascale._common.units import ms, number, size, times
 from megascale.report.views import parts
 from megascale.report.views.parts import Field
-from megascale.units import ms, number, size, times
 
 _BAR = 30
 

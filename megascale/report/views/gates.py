@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from megascale.report.blocks import Block, Heading, Item, Items, Lead, Paragraph
+from megascale._common.blocks import Block, Heading, Item, Items, Lead, Paragraph
+from megascale._common.units import UNKNOWN, number, size
 from megascale.report.views import parts
 from megascale.report.views.parts import Field
 from megascale.report.views.profile import PART_NAMES
-from megascale.units import UNKNOWN, number, size
 
 _FIGURES = {"step_ms": "step", **PART_NAMES, "exposed_ms": "exposed", "dcn_bytes": "DCN bytes"}
 

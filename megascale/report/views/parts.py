@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from megascale import units
-from megascale.columns import COLUMNS
-from megascale.report.blocks import Block, Column, Heading, Item, Items, Paragraph, Table
-from megascale_common.text import count
+from megascale._common import units
+from megascale._common.blocks import Block, Column, Heading, Item, Items, Paragraph, Table
+from megascale._common.text import count
+from megascale.model.columns import COLUMNS
 
 Row = dict[str, Any]
 _MOST_OF_A_KIND = 3

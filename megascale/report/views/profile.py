@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from megascale.report.blocks import Block, Heading, Item, Items, Lead, Paragraph
+from megascale._common.blocks import Block, Heading, Item, Items, Lead, Paragraph
+from megascale._common.text import count
+from megascale._common.units import listing, ms, number, percent, size, times, words
 from megascale.report.views import parts
 from megascale.report.views.parts import Field, Row
-from megascale.units import listing, ms, number, percent, size, times, words
-from megascale_common.text import count
 
 PART_NAMES = {
     "dcn_stall_ms": "DCN stall",

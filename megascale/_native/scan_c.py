@@ -1,0 +1,93 @@
+"""The fast scanner: gives the C extension its buffers."""
+
+import importlib
+import mmap
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from megascale._common import arrays
+from megascale._common.arrays import Array
+from megascale._native.scan import (
+    BATCH_EVENTS,
+    Batch,
+    Cells,
+    Fields,
+    LineHeader,
+    MalformedError,
+    Wanted,
+)
+from megascale.read.trace import OutOfOrderError
+
+_c = importlib.import_module("megascale._native._scanner")
+_DONE, _MORE, _MALFORMED, _CUT_SHORT, _LATE_HEADER = 0, 1, -1, -2, -3
+_BATCH_BYTES = 8 << 20
+_DIRECT_IDS = 1 << 20
+
+
+def _check(status: int) -> None:
+    if status == _LATE_HEADER:
+        raise OutOfOrderError
+    if status < 0:
+        raise MalformedError
+
+
+def fields(data: Any, start: int, end: int) -> Fields:
+    parts, status = [], _MORE
+    while status == _MORE:
+        out = np.empty((4096, 3), np.int64)
+        status, count, start = _c.fields(data, start, end, out)
+        parts.append(out[:count])
+    ending = {_DONE: "whole", _CUT_SHORT: "cut", _MALFORMED: "malformed"}[status]
+    return Fields(np.concatenate(parts), ending)
+
+
+def line_header(data: Any, start: int, end: int, careful: bool) -> LineHeader:
+    status, name_start, name_end, timestamp_ns, events = _c.line_header(data, start, end, careful)
+    _check(status)
+    return LineHeader(bytes(data[name_start:name_end]), timestamp_ns, events, end)
+
+
+def metadata(data: Any, spans: Array, stat_ids: Array) -> tuple[Array, list[Cells]]:
+    keys = np.empty(len(spans), np.int64)
+    cells = np.empty((len(stat_ids) + 2, 3, len(spans)), np.int64)
+    _check(_c.metadata(data, spans, stat_ids, keys, cells))
+    return keys, _cells(data, cells, len(spans))
+
+
+def events(data: Any, lines: Array, wanted: Wanted, careful: bool) -> Iterator[Batch]:
+    ids, rows, ends_ps, stat_ids = wanted
+    small = (ids >= 0) & (ids < _DIRECT_IDS)
+    direct = np.full(ids[small].max(initial=-1) + 1, rows[-1], np.int32)
+    direct[ids[small]] = rows[:-1][small]
+    row_map = (direct, ids, rows[:-1], int(rows[-1]), *ends_ps)
+    cursors, line, status = lines.copy(), 0, _MORE if len(lines) else _DONE
+    cells = np.empty((len(stat_ids), 3, BATCH_EVENTS), np.int64)
+    while status == _MORE:
+        out = [np.empty(BATCH_EVENTS, kind) for kind in (np.int32, np.int64, np.int64)]
+        position = int(cursors[line, 0])
+        status, count, line = _c.events(
+            data, cursors, line, careful, _BATCH_BYTES, *row_map, stat_ids, *out, cells
+        )
+        _check(status)
+        row, start_ps, duration_ps = (column[:count] for column in out)
+        batch = Batch(row, start_ps, duration_ps, _cells(data, cells, count))
+        _release(data, position, int(cursors[min(line, len(lines) - 1), 0]))
+        yield batch
+
+
+def _cells(data: Any, cells: Array, count: int) -> list[Cells]:
+    found = []
+    for kind, value, size in cells[:, :, :count]:
+        text = np.empty(size.sum(), np.uint8)
+        _check(_c.gather(data, value, size, text) if len(text) else _DONE)
+        found.append(Cells(kind.astype(np.uint8), value.copy(), arrays.packed_bytes(size, text)))
+    return found
+
+
+def _release(data: Any, start: int, end: int) -> None:
+    """Hand back pages that have been read, so that a mapped file doesn't count as our memory."""
+    start -= start % (2 << 20)  # the kernel maps up to a huge page around each one touched
+    if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED") and end > start:
+        data.madvise(mmap.MADV_DONTNEED, start, end - start)

@@ -1,0 +1,1 @@
+"""Measure the traffic between slices: its collectives, its transfers and their rates."""

@@ -1,0 +1,110 @@
+"""Everything that a capture says of one collective."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from megascale._common import arrays
+from megascale._common.arrays import Array, Columns
+from megascale._common.errors import InputError
+from megascale._common.units import listing
+from megascale.analysis.evidence import Evidence
+from megascale.model.summary import Between, Collective
+
+_WORST = 5
+_BINS = 8
+
+
+def resolve(collectives: list[Collective], wanted: str) -> tuple[str, str | None, str]:
+    """By rendezvous, send or recv-done name, after `module/` or `program id/` if need be."""
+    found = [
+        code
+        for code, c in enumerate(collectives)
+        for name in {c.name, c.send_op, c.recv_op}
+        if wanted.lstrip("%") in (name, f"{c.module}/{name}", f"{c.program_id}/{name}")
+    ]
+    if len(found) == 1:
+        return collectives[found[0]].key
+    if found:
+        options = listing(
+            [
+                f"{collectives[c].program_id}/{collectives[c].name} ({collectives[c].module})"
+                for c in found
+            ],
+            8,
+        )
+        raise InputError(
+            wanted, f"{len(found)} modules have such a collective", f"Give one of {options}."
+        )
+    from difflib import get_close_matches
+
+    names = [c.name for c in collectives]
+    near = get_close_matches(wanted, names, 5, 0.0)
+    remedy = f"The closest names are {listing(near, 5)}." if near else "It has no DCN collective."
+    raise InputError(wanted, "the capture has no such collective", remedy, "not_found")
+
+
+class Explainer:
+    def __init__(self, evidence: Evidence, rows: list[dict[str, Any]]):
+        """`rows` are those of the collectives table."""
+        self._evidence, self._job = evidence, evidence.job
+        self._codes = {collective.key: i for i, collective in enumerate(self._job.collectives)}
+        self._rows = {(row["module"], row["program_id"], row["name"]): row for row in rows}
+
+    @cached_property
+    def _found(self) -> tuple[Columns, dict[int, Array]]:
+        found = self._evidence.occurrences | self._job.stacked("occurrences", ("start_ps",))
+        return found, arrays.groups(found["collective"])
+
+    @cached_property
+    def _between(self) -> dict[int, list[Between]]:
+        """From the first host that has it."""
+        found: dict[int, list[Between]] = {}
+        for host, codes in zip(self._job.hosts, self._job.codes, strict=True):
+            fresh = set(codes.tolist()) - found.keys()
+            for op in host.between if fresh else ():
+                if (code := int(codes[op.collective])) in fresh:
+                    found.setdefault(code, []).append(op)
+        return found
+
+    def explain(self, key: tuple[str, str | None, str]) -> dict[str, Any]:
+        code = self._codes[key]
+        collective, (found, by_code) = self._job.collectives[code], self._found
+        if collective.key not in self._rows:
+            cause = "the capture has no whole occurrence of it"
+            raise InputError(collective.name, cause, "Profile more steps.", "not_found")
+        rows = by_code.get(code, np.zeros(0, int))
+        stall_ms = found["stall_ps"][rows] / 1e9
+        counts, edges = np.histogram(stall_ms, _BINS)
+        varies = len(rows) > 1 and np.ptp(stall_ms) > 0
+        between = self._between.get(code)
+        return {
+            "collective": self._rows[collective.key],
+            "distribution": [
+                {"from_ms": float(edges[i]), "to_ms": float(edges[i + 1]), "occurrences": int(n)}
+                for i, n in enumerate(counts)
+                if varies
+            ],
+            "worst": [
+                self._occurrence(row) for row in rows[np.argsort(-stall_ms)[:_WORST]].tolist()
+            ],
+            "between": between
+            and [
+                {"op": op.op or None, "category": op.category or None, "scope": op.scope or None}
+                | {"runs": op.runs, "total_ms": op.total_ps / 1e9}
+                for op in between
+                if op.runs
+            ],
+        }
+
+    def _occurrence(self, row: int) -> dict[str, Any]:
+        found = self._found[0]
+        late_ps = float(found["peer_late_ps"][row])
+        return {
+            "host": self._job.hosts[found["host"][row]].host,
+            "core": int(found["core"][row]),
+            "start_ms": int(found["start_ps"][row]) / 1e9,
+            "stall_ms": int(found["stall_ps"][row]) / 1e9,
+            "peer_late_ms": late_ps / 1e9 if np.isfinite(late_ps) else None,
+        }

@@ -1,0 +1,115 @@
+"""Split each recv-done's wait into "a peer was late" and "the transfer took time"."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from megascale._common import arrays
+from megascale._common.arrays import Array, Columns
+from megascale.analysis.clocks import Clocks
+from megascale.analysis.dcn.network import Network
+from megascale.analysis.job import Job, step_of
+from megascale.hlo.dcn import parse_target
+from megascale.model import intervals
+
+_MOST_MATCHED = 200_000
+# With one host, a quiet link is put down to a peer only past this allowance for copying the
+# buffer off the chip and back: PCIe 3.0 x16 each way, and the runtime's own delay.
+_STAGING_PS_PER_BYTE, _STAGING_PS = 1e12 / 16e9, 200e6
+
+
+def peer_late_ps(job: Job, network: Network, clocks: Clocks) -> list[Array]:
+    """For each host, a value for each row of its occurrences. NaN where the capture can't tell."""
+    late = [np.full(arrays.rows_of(host.tables["occurrences"]), np.nan) for host in job.hosts]
+    if job.is_whole and len(job.hosts) > 1:
+        _from_peers_sends(job, network, clocks, late)
+    for host, values in enumerate(late):
+        if np.isnan(values).all() and len(network.devices[host]):
+            values[:] = _from_quiet_link(job, network, host)
+    return late
+
+
+def _from_quiet_link(job: Job, network: Network, host: int) -> Array:
+    found, received = job.hosts[host].tables["occurrences"], network.received[host]
+    wait, end = found["wait_ps"], found["end_ps"]
+    quiet = (
+        end - wait - intervals.covered_within(received["start_ps"], received["end_ps"], wait, end)
+    )
+    copies = 2 - (found["staged_ps"] > found["start_ps"])  # send-done has waited out the first
+    size = job.sizes[job.codes[host][found["collective"]]]
+    allowance = copies * size * _STAGING_PS_PER_BYTE + _STAGING_PS
+    recorded = (end > received["start_ps"][0]) & (wait < received["end_ps"].max())
+    return np.where(recorded, np.maximum(quiet - allowance, 0), np.nan)
+
+
+def _from_peers_sends(job: Job, network: Network, clocks: Clocks, late: list[Array]) -> None:
+    """Occurrences match when they have the same step, collective, and order within the step."""
+    grid = job.detailed_steps(clocks.reference, job.first_core(clocks.reference))
+    if not arrays.rows_of(grid) or not job.step:
+        return
+    rows_a_step = sum(map(len, late)) / arrays.rows_of(grid)
+    kept = max(2, int(_MOST_MATCHED / max(rows_a_step, 1)))
+    skipped = max(0, (arrays.rows_of(grid) - kept) // 2)
+    ends = grid["run_end_ps"][skipped : skipped + kept]
+    parts = [
+        _core_rows(job, network, clocks, host, core, ends)
+        for host, core in job.stepping_cores
+        if clocks.aligned(host)
+    ]
+    rows = arrays.concat(parts)
+    if not arrays.rows_of(rows):
+        return
+    _, moment = np.unique(rows["moment"], return_inverse=True)
+    both = np.append(rows["gives_to"], rows["takes_from"]) + 1
+    _, slots = np.unique(np.tile(moment, 2) * (both.max() + 1) + both, return_inverse=True)
+    gives, takes = slots.reshape(2, -1)
+    latest = np.full(slots.max() + 1, -np.inf)
+    np.maximum.at(latest, gives, rows["start_ps"])
+    heard = np.bincount(gives, minlength=len(latest))[takes] >= rows["senders"]
+    waited = np.clip(latest[takes] - rows["wait_ps"], 0, rows["end_ps"] - rows["wait_ps"])
+    waited[~heard | (rows["takes_from"] < 0)] = np.nan
+    for host, own in arrays.groups(rows["host"]).items():
+        late[host][rows["row"][own]] = waited[own]
+
+
+def _core_rows(
+    job: Job, network: Network, clocks: Clocks, host: int, core: int, ends: Array
+) -> Columns:
+    found, steps = job.core_occurrences(host, core), job.detailed_steps(host, core)
+    shift, summary = clocks.shift_ps(host), job.hosts[host]
+    shared = arrays.nearest(ends, steps["run_end_ps"] + shift)
+    shared[np.abs(ends[shared] - steps["run_end_ps"] - shift) > steps["step_ps"] / 2] = -1
+    step = np.append(shared, -1)[step_of(found["start_ps"], steps)]
+    rows = np.flatnonzero(step >= 0)
+    code = found["collective"][rows]
+    key = job.matching_codes[code] * len(ends) + step[rows]
+    starts = arrays.run_starts(key)
+    order = np.arange(len(rows)) - np.repeat(starts, np.diff(np.append(starts, len(rows))))
+    ids = network.devices[host]
+    device = int(ids[summary.cores.index(core)]) if len(ids) == len(summary.cores) else None
+    kinds = [(c.target, c.transfer_type == "ONE_TO_ONE") for c in job.collectives]
+    places = {
+        kind: _places(*kind).get(device, (-1, -1, 0))
+        if device is not None
+        # Without device ids, a core's peers are taken to be the same core of every host.
+        else (core, -1 if kind[1] else core, len(job.hosts))
+        for kind in set(kinds)
+    }
+    roles = np.array([places[kind] for kind in kinds], np.int64).reshape(-1, 3)[code]
+    return {
+        "host": np.full(len(rows), host),
+        "row": rows + np.searchsorted(summary.tables["occurrences"]["core"], core),
+        "moment": key * 2**24 + order,
+        **dict(zip(("gives_to", "takes_from", "senders"), roles.T, strict=True)),
+        **{name: found[name][rows] + float(shift) for name in ("start_ps", "wait_ps", "end_ps")},
+    }
+
+
+@lru_cache(maxsize=64)
+def _places(target: str, one_to_one: bool) -> dict[int, tuple[int, int, int]]:
+    """For each device: the group it sends into, the one it hears from, and that one's senders."""
+    groups = parse_target(target).groups
+    if not one_to_one:
+        return {device: (i, i, len(group)) for i, group in enumerate(groups) for device in group}
+    gives, takes = ({group[side]: i for i, group in enumerate(groups)} for side in (0, -1))
+    return {device: (gives.get(device, -1), takes.get(device, -1), 1) for device in gives | takes}

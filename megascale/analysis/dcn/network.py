@@ -1,0 +1,224 @@
+"""What the hosts' own records say: who sent what to whom, and how fast."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from megascale._common import arrays
+from megascale._common.arrays import Array, Columns
+from megascale.analysis.job import Job
+from megascale.hlo.dcn import SLICE_STRIDE
+from megascale.model import intervals
+
+BULK_BYTES = 1 << 17  # below this, a transfer's time is latency and tells nothing of the rate
+_SPIKE_FACTOR, _SPIKE_PS = 4, 5 * 10**9
+_MOST_SPREAD = 0.1
+_MOST_TRANSFERS, _FEWEST_A_HOST = 100_000, 5000  # rates settle long before these
+
+
+def gbps(transfers: Columns, rows: Array | slice = slice(None)) -> float:
+    """Bytes over the time that at least one of them was in flight. NaN for none."""
+    busy_ps = intervals.length(transfers["start_ps"][rows], transfers["end_ps"][rows])
+    return float(transfers["bytes"][rows].sum()) * 8e3 / busy_ps if busy_ps else np.nan
+
+
+@dataclass
+class Network:
+    job: Job
+    devices: list[Array]  # each host's device ids, sorted as its cores are; empty if unrecorded
+    names: list[str]  # the captured hosts, then the peers that were not captured
+    # For each host, its incoming transfers with `peer` (into `names`) and `excess_ps`: for a
+    # latency spike, its time over that of its like; else 0.
+    received: list[Columns]
+
+    @classmethod
+    def of(cls, job: Job) -> "Network":
+        received = [_timed(job, host, outgoing=False) for host in range(len(job.hosts))]
+        devices = [np.unique(table["destination"]) for table in received]
+        network = cls(job, devices, job.names, received)
+        for table in received:
+            table["peer"] = network.owners(table["source"])
+            table["excess_ps"] = _spikes_ps(table)
+        return network
+
+    @cached_property
+    def _owner(self) -> dict[int, int]:
+        return {device: host for host, ids in enumerate(self.devices) for device in ids.tolist()}
+
+    @cached_property
+    def _first_sibling(self) -> dict[int, int]:
+        """Slices are laid out alike, so a captured host shows which devices share a host."""
+        local = [(ids % SLICE_STRIDE).tolist() for ids in self.devices]
+        return {device: ids[0] for ids in local for device in ids}
+
+    def owners(self, device_ids: Array) -> Array:
+        """Each device's host, as a place in `names`."""
+        ids, place = np.unique(device_ids, return_inverse=True)
+        for device in ids.tolist():
+            if device not in self._owner:
+                number, local = divmod(device, SLICE_STRIDE)
+                first = self._first_sibling.get(local, local)
+                name = f"slice {number - 1}, device {first}'s host"
+                if name not in self.names:
+                    self.names.append(name)
+                self._owner[device] = self.names.index(name)
+        return np.array([self._owner[device] for device in ids.tolist()], np.int64)[place]
+
+    @property
+    def is_recorded(self) -> bool:
+        return any(len(ids) for ids in self.devices)
+
+    def scale(self, host: int) -> float:
+        """From the recorded devices' traffic to the whole host's, if only some were recorded."""
+        link, recorded = self.job.link, len(self.devices[host])
+        return max(1.0, min(link.cores, link.machine_cores) / recorded) if recorded else 1.0
+
+    @cached_property
+    def received_gbps(self) -> Array:
+        return np.array([gbps(t) * self.scale(h) for h, t in enumerate(self.received)])
+
+    @cached_property
+    def sent_gbps(self) -> Array:
+        hosts = range(len(self.received))
+        return np.array([gbps(_timed(self.job, h, outgoing=True)) * self.scale(h) for h in hosts])
+
+    @cached_property
+    def shares(self) -> list[Columns]:
+        """For each host, the `peer` and `gbps` of its large transfers, less latency spikes.
+
+        `gbps` is the link that would carry the transfer so, if those in flight shared it equally.
+        It stays the same however many overlap, and so tells a slow link from a busy one.
+        """
+        found = []
+        for host, table in enumerate(self.received):
+            bulk = arrays.select(table, (table["bytes"] >= BULK_BYTES) & (table["excess_ps"] == 0))
+            start, end = bulk["start_ps"], bulk["end_ps"]
+            times, sharing = intervals.level(start, end, np.ones(len(start)))
+            alone = arrays.running_total(np.diff(times) / np.maximum(sharing[:-1], 1))
+            took = alone[np.searchsorted(times, end)] - alone[np.searchsorted(times, start)]
+            rate = bulk["bytes"] * 8e3 / took * self.scale(host)
+            large = bulk["bytes"] >= bulk["bytes"].max(initial=0) / 8
+            found.append({"peer": bulk["peer"][large], "gbps": rate[large]})
+        return found
+
+    @cached_property
+    def bulk_gbps(self) -> Array:
+        """What each host's link gives large transfers."""
+        return np.array([np.median(s["gbps"]) if len(s["gbps"]) else np.nan for s in self.shares])
+
+    @cached_property
+    def capacity_gbps(self) -> float | None:
+        """What a usual host's link can do. Transfers held back by their sender show less."""
+        rates = [np.quantile(s["gbps"], 0.7) for s in self.shares if len(s["gbps"])]
+        return typical(np.array(rates))
+
+    @cached_property
+    def spread(self) -> float:
+        """Of the log of large transfers' rates: a robust standard deviation."""
+        each = [
+            np.diff(np.log(np.quantile(s["gbps"], [0.5, 0.84])))[0]
+            for s in self.shares
+            if len(s["gbps"])
+        ]
+        return min(float(np.median(each)), _MOST_SPREAD) if each else _MOST_SPREAD / 2
+
+    def recorded_steps(self, host: int) -> Columns:
+        """The host's whole steps that `received` covers."""
+        steps = self.job.detailed_steps(host, self.job.first_core(host))
+        table = self.received[host]
+        if not arrays.rows_of(table):
+            return arrays.select(steps, slice(0))
+        covered = (steps["start_ps"] + steps["step_ps"] > table["start_ps"][0]) & (
+            steps["start_ps"] < table["start_ps"][-1]
+        )
+        if arrays.rows_of(table) == _most_transfers(self.job):
+            covered &= steps["start_ps"] + steps["step_ps"] < table["start_ps"][-1]
+        return arrays.select(steps, covered)
+
+    @cached_property
+    def in_flight_ms(self) -> Array:
+        """In a step, for each host."""
+        found = np.full(len(self.received), np.nan)
+        for host, table in enumerate(self.received):
+            steps = self.recorded_steps(host)
+            if arrays.rows_of(steps):
+                spans = steps["start_ps"], steps["start_ps"] + steps["step_ps"]
+                busy = intervals.covered_within(table["start_ps"], table["end_ps"], *spans)
+                found[host] = busy.mean() / 1e9
+        return found
+
+    def pairs(self) -> list[dict[str, object]]:
+        return [
+            {
+                "source_host": self.names[peer],
+                "destination_host": self.names[host],
+                "transfers": len(rows),
+                "bytes": int(table["bytes"][rows].sum()),
+                # Small transfers alone show the latency, and nothing of the rate.
+                "achieved_gbps": gbps(table, rows) * self.scale(host)
+                if table["bytes"][rows].max() >= BULK_BYTES
+                else None,
+            }
+            for host, table in enumerate(self.received)
+            for peer, rows in arrays.groups(table["peer"]).items()
+        ]
+
+    def over_time(self, host: int, edges_ps: Array) -> Columns:
+        """Means between the edges, which are on the host's own clock."""
+        table = self.job.hosts[host].tables["transfers"]
+        start, end, size = table["start_ps"], table["end_ps"], table["bytes"] * self.scale(host)
+        # A transfer is taken to move at a constant rate, as in XProf's viewer.
+        rate = size * 8e3 / np.maximum(end - start, 1)
+
+        def mean(outgoing: bool, weight: Array) -> Array:
+            rows = (table["outgoing"] == outgoing) & (end > start)
+            if not rows.any():
+                return np.full(len(edges_ps) - 1, np.nan)
+            return intervals.mean_level(start[rows], end[rows], weight[rows], edges_ps)
+
+        own = self.job.core_occurrences(host, self.job.first_core(host))
+        ones = np.ones(arrays.rows_of(own))
+        return {
+            "received_gbps": mean(False, rate),
+            "sent_gbps": mean(True, rate),
+            "bytes_in_flight": mean(False, size),
+            "collectives_in_flight": intervals.mean_level(
+                own["start_ps"], own["end_ps"], ones, edges_ps
+            ),
+        }
+
+
+def _spikes_ps(table: Columns) -> Array:
+    """For transfers far slower than their like while the link had room, by how much; else 0."""
+    start, end = table["start_ps"], table["end_ps"]
+    like = np.unique(table["bytes"] * 2**20 + table["label"], return_inverse=True)[1]
+    keys, like = np.unique(like * 2**20 + table["peer"], return_inverse=True)
+    usual = arrays.quantiles(like, end - start, len(keys), [0.5])[0][like]
+    slow = (end - start > _SPIKE_FACTOR * usual) & (end - start > usual + _SPIKE_PS)
+    excess = np.where(slow, end - start - usual, 0).astype(np.int64)
+    if slow.any():
+        busy = intervals.covered_within(start[~slow], end[~slow], (end - excess)[slow], end[slow])
+        # Nor is it a spike if it and the others that were slow with it filled the link.
+        crowd = intervals.peak_level(start[slow], end[slow], (table["bytes"] / (end - start))[slow])
+        full = crowd * 8e3 > np.nan_to_num(gbps(table, ~slow)) / 4
+        excess[slow] *= (busy < 0.75 * excess[slow]) & ~full
+    return excess
+
+
+def _most_transfers(job: Job) -> int:
+    return max(_MOST_TRANSFERS // len(job.hosts), _FEWEST_A_HOST)
+
+
+def _timed(job: Job, host: int, outgoing: bool) -> Columns:
+    """In order of start. A duration of 0 means that two clocks disagreed, and gives no rate."""
+    table = job.hosts[host].tables["transfers"]
+    rows = np.flatnonzero((table["outgoing"] == outgoing) & (table["end_ps"] > table["start_ps"]))
+    rows = rows[np.argsort(table["start_ps"][rows], kind="stable")[: _most_transfers(job)]]
+    return arrays.select(table, rows)
+
+
+def typical(values: Array) -> float | None:
+    """The median over the hosts that have a figure."""
+    known = values[np.isfinite(values)]
+    return float(np.median(known)) if len(known) else None

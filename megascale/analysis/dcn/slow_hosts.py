@@ -1,0 +1,136 @@
+"""Find a host whose transfers are slower than the others'."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from megascale._common import arrays
+from megascale._common.arrays import Columns
+from megascale.analysis.dcn.network import BULK_BYTES, Network, typical
+from megascale.analysis.replay.event_queue import carried_ps
+
+_SLOWER = 0.93  # a smaller difference is within what healthy hosts show
+_SLOWER_ONE_WAY = 0.8  # how its transfers happen to overlap can take this much from one end
+_BEYOND_DOUBT = 0.5
+_STANDARD_ERRORS = 4
+_MOST_SUSPECTS = 4
+_CANDIDATES = 8
+_WITNESSES, _MOST_CARRIED, _HALVINGS = 3, 1500, 7
+
+
+@dataclass(frozen=True)
+class SlowLink:
+    hosts: list[int]  # into the network's names; two when only the pair can be told
+    direction: str  # "to and from", "from" or "to"
+    witnesses: int  # how many captured hosts show it
+    slow_gbps: float
+    healthy_gbps: float
+
+    @property
+    def ratio(self) -> float:
+        return self.slow_gbps / self.healthy_gbps
+
+
+def find_slow_links(network: Network, has_straggler: bool) -> tuple[list[SlowLink], bool]:
+    """The suspects, and whether any host could be compared with others at all."""
+    pairs = _pair_speeds(network)
+    found: list[SlowLink] = []
+    ends = np.stack([pairs["source"], pairs["destination"]])
+    tested = any(not (ends == h).any(axis=0).all() for h in np.unique(pairs["destination"])[:3])
+    while len(found) < _MOST_SUSPECTS and (suspect := _worst(network, pairs)):
+        # A straggler, or another slow link, changes how its peers' transfers share their links.
+        if (has_straggler or found) and suspect.ratio > _BEYOND_DOUBT:
+            break
+        found.append(suspect)
+        blamed = np.isin(pairs["source"], suspect.hosts) | np.isin(
+            pairs["destination"], suspect.hosts
+        )
+        pairs = arrays.select(pairs, ~blamed)
+    return found, tested
+
+
+def _pair_speeds(network: Network) -> Columns:
+    """For each directed pair, the median log of its transfers' rates, and that median's error."""
+    shares = arrays.concat(
+        [s | {"host": np.full(len(s["peer"]), h)} for h, s in enumerate(network.shares)]
+    )
+    keys, place = np.unique(
+        shares["peer"] * len(network.names) + shares["host"], return_inverse=True
+    )
+    in_kbps = (shares["gbps"] * 1e9).astype(np.int64) + 1000  # `quantiles` rounds to thousands
+    low, middle, high = np.log(arrays.quantiles(place, in_kbps, len(keys), [0.25, 0.5, 0.75]))
+    # A host's cores send together and are slowed together, so they are not separate trials.
+    recorded = max(len(ids) for ids in network.devices) or 1
+    trials = np.maximum(np.bincount(place, minlength=len(keys)) / recorded, 1)
+    return {
+        "source": keys // len(network.names),
+        "destination": keys % len(network.names),
+        "speed": middle - np.log(1e9),
+        "error": (high - low) / np.sqrt(trials),
+    }
+
+
+def _worst(network: Network, pairs: Columns) -> SlowLink | None:
+    source, destination, speed = pairs["source"], pairs["destination"], pairs["speed"]
+    ends, size = np.append(source, destination), len(network.names)
+    degree = np.bincount(ends, minlength=size)
+    mean = np.bincount(ends, np.tile(speed, 2), size) / np.maximum(degree, 1)
+    candidates = [h for h in np.argsort(mean).tolist() if degree[h]][:_CANDIDATES]
+    for direction in ("to and from", "to", "from"):
+        for host in candidates:
+            sends, receives = source == host, destination == host
+            own = {"from": sends, "to": receives}.get(direction, sends | receives)
+            others = ~(sends | receives)
+            if not others.any() or own.sum() < (1 if direction == "to and from" else 2):
+                continue
+            healthy = np.median(speed[others])
+            gap = healthy - np.quantile(speed[own], 0.8, method="higher")
+            noise = max(np.median(pairs["error"]), 1.5 * np.median(np.abs(speed[others] - healthy)))
+            clear = (
+                gap > -np.log(_SLOWER if direction == "to and from" else _SLOWER_ONE_WAY)
+                and healthy - np.median(speed[own]) > _STANDARD_ERRORS * noise
+            )
+            if clear and (direction != "from" or _sends_slowly(network, host)):
+                partners = np.setdiff1d(np.append(source[own], destination[own]), [host])
+                only_pair = len(partners) == 1 and degree[partners[0]] == degree[host]
+                hosts = sorted([host, int(partners[0])]) if only_pair else [host]
+                # What it receives is limited by its own link alone, so that is the better measure.
+                slow = float(np.exp(np.median(speed[receives if (own & receives).any() else own])))
+                good = min(
+                    _healthy_gbps(network, arrays.select(pairs, others), float(np.exp(healthy))),
+                    max(network.job.link.gbps or np.inf, *network.received_gbps),
+                )
+                return SlowLink(hosts, direction, len(np.unique(destination[own])), slow, good)
+    return None
+
+
+def _healthy_gbps(network: Network, pairs: Columns, guess: float) -> float:
+    """The rate at which a link would finish these pairs' transfers when they did finish.
+
+    `guess` gives a slow peer's transfers a full share for as long as they linger, so it is high.
+    """
+    samples = []
+    for host in np.unique(pairs["destination"])[:_WITNESSES].tolist():
+        table = network.received[host]
+        table = arrays.select(table, np.flatnonzero(table["bytes"] >= BULK_BYTES)[:_MOST_CARRIED])
+        healthy = np.isin(table["peer"], pairs["source"][pairs["destination"] == host])
+        healthy &= (table["bytes"] >= table["bytes"].max() / 8) & (table["excess_ps"] == 0)
+        samples.append((table, table["bytes"] * network.scale(host), healthy))
+    low, high = guess / 2, guess
+    for _ in range(_HALVINGS):
+        gbps, ratios = (low * high) ** 0.5, []
+        for table, size, healthy in samples:
+            took = carried_ps(table["start_ps"], size, gbps) - table["start_ps"]
+            ratios.append((took / (table["end_ps"] - table["start_ps"]))[healthy])
+        if not len(ratio := np.concatenate(ratios)):
+            return guess
+        # The quickest tell of this link; the rest were also held up at their sender's.
+        low, high = (gbps, high) if np.quantile(ratio, 0.8) > 1 else (low, gbps)
+    return high
+
+
+def _sends_slowly(network: Network, host: int) -> bool:
+    """A late host's transfers look slow to their receivers too, but they fill its own link."""
+    return bool(
+        network.sent_gbps[host] < _SLOWER * (typical(np.delete(network.sent_gbps, host)) or 0)
+    )

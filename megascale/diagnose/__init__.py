@@ -1,0 +1,1 @@
+"""Turn measurements into the verdict and the findings. Thresholds and remedies live here."""

@@ -1,0 +1,165 @@
+"""XProf's manual procedure for its Megascale table, done for every collective."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from megascale._common.arrays import Array
+from megascale._common.units import listing, ms, number, percent, size, times
+from megascale.analysis.dcn.collectives import SMALL_BYTES, like_collectives
+from megascale.analysis.evidence import Evidence
+from megascale.analysis.replay.whatif import Change
+from megascale.analysis.steps import MATERIAL, Step
+from megascale.diagnose.findings.finding import NOTABLE, Finding, finding
+from megascale.model.scopes import scope_family
+
+_STANDS_OUT = 0.4  # of all DCN stall
+_TOO_CLOSE = 0.25  # slack, as a share of the time that the transfer is in flight
+_MANY = 20
+
+
+class _Rules:
+    def __init__(self, evidence: Evidence, step: Step):
+        self.evidence, self.step, self.job = evidence, step, evidence.job
+        self.means = evidence.means_ms
+        self.stall = evidence.step_ms(self.means["stall"])
+        self.waits = evidence.step_ms(self.means["recv_done"])
+        self.notable_ms = NOTABLE * step.step_ms
+        self.exposed = np.maximum(self.job.link.wire_ms(self.job.sizes) - self.means["slack"], 0)
+
+    def ranked(self, chosen: Array, weight: Array) -> list[int]:
+        codes = np.flatnonzero(chosen)
+        return list(codes[np.argsort(-weight[codes], kind="stable")].tolist())
+
+    def names(self, codes: list[int]) -> list[str]:
+        return list(dict.fromkeys(self.job.collectives[code].name for code in codes))
+
+    def gain_ms(self, codes: list[int]) -> float:
+        """If they took no time. Their own stall is the wrong measure: it may move to the next."""
+        staging = float((self.stall - self.waits)[codes].sum())
+        return min(
+            (self.evidence.replayer.gain_ms(Change(free=codes)) or 0) + staging,
+            self.step.dcn_stall_ms,
+        )
+
+    def dominant(self) -> Iterator[Finding]:
+        groups = like_collectives(self.job.collectives)
+        codes = sorted(max(groups, key=lambda g: self.stall[g].sum()), key=lambda c: -self.stall[c])
+        stall_ms, first = self.stall[codes].sum(), self.job.collectives[codes[0]]
+        if stall_ms < max(_STANDS_OUT * self.step.dcn_stall_ms, MATERIAL * self.step.step_ms / 2):
+            return
+        names = self.names(codes)
+        where = f", from {scope_family(first.scope)}" if first.scope else ""
+        said = (
+            f"{listing(names)} ({first.transfer_type}, {size(first.bytes)}{where})"
+            f" stall{'s' * (len(names) == 1)} for {ms(stall_ms)} a step,"
+            f" {percent(min(stall_ms / self.step.dcn_stall_ms, 1))} of all DCN stall."
+        )
+        if (cost_ms := self.gain_ms(codes)) >= self.notable_ms:  # else it only waits for another
+            yield finding("dominant_collective", cost_ms, said, collectives=names)
+
+    def congestion(self) -> Iterator[Finding]:
+        exposed = self.evidence.step_ms(self.exposed)
+        codes = self.ranked(exposed > self.notable_ms / 10, exposed)
+        cost_ms = min(exposed[codes].sum(), self.step.dcn_stall_ms, self.evidence.wire_ms or np.inf)
+        if cost_ms < 2 * self.notable_ms:
+            return
+        worst, link = codes[0], self.job.link
+        said = (
+            f"{listing(self.names(codes))} can't cross a {link.gbps:.0f} Gbps link within the"
+            f" slack. For {self.job.collectives[worst].name}, {link.cores} cores x"
+            f" {size(self.job.sizes[worst])} need {ms(link.wire_ms(self.job.sizes[worst]))} and"
+            f" have {ms(self.means['slack'][worst])}."
+        )
+        yield finding("congestion", cost_ms, said, collectives=self.names(codes))
+
+    def combined_demand(self) -> Iterator[Finding]:
+        model, gbps = self.evidence.replayer.model, self.job.link.gbps
+        peak = np.nan_to_num(self.evidence.concurrent_gbps)
+        codes = self.ranked((self.exposed == 0) & (peak > (gbps or np.inf)), self.job.sizes)
+        if not model or not gbps or len(codes) < 2:
+            return
+        # What they cost even on a full-rate link, with nothing else on it and no other delay.
+        full, every = np.full(len(model.links.gbps), gbps), list(range(len(peak)))
+        alone, none = (
+            model.step_ps(model.record, full, free, delays=False)
+            for free in (sorted({*every} - {*codes}), every)
+        )
+        cost_ms = (alone - none) / 1e9
+        if cost_ms >= self.notable_ms:
+            said = (
+                f"{listing(self.names(codes))} each fit the {gbps:.0f} Gbps link, but are in"
+                f" flight together, when demand reaches {number(peak[codes].max())} Gbps."
+            )
+            yield finding("combined_demand", cost_ms, said, collectives=self.names(codes))
+
+    def small_slack(self) -> Iterator[Finding]:
+        close = self.means["slack"] < _TOO_CLOSE * self.means["observed"]
+        codes = self.ranked(close & (self.job.sizes >= SMALL_BYTES), self.waits)
+        # A schedule can hide no more than there is other work to hide it behind.
+        room_ms = self.evidence.replayer.gain_ms(Change(perfect_overlap=True)) or 0
+        room_ms = min(room_ms, self.step.step_ms - self.step.dcn_stall_ms)
+        cost_ms = min(self.gain_ms(codes), room_ms) if codes else 0
+        if cost_ms >= 2 * self.notable_ms:
+            worst = self.job.collectives[codes[0]]
+            said = (
+                f"send and recv-done are too close for {listing(self.names(codes))}. {worst.name}"
+                f" has {ms(self.means['slack'][codes[0]])} of work between them, and takes"
+                f" {ms(self.means['observed'][codes[0]])}."
+            )
+            yield finding("small_slack", cost_ms, said, (), self.names(codes), worst.transfer_type)
+
+    def long_recv_done(self) -> Iterator[Finding]:
+        late = np.minimum(self.evidence.step_ms(self.evidence.peer_late_ms), self.waits)
+        moving = self.waits - late
+        codes = self.ranked(
+            (moving > self.notable_ms / 10) & (self.job.sizes >= SMALL_BYTES), moving
+        )
+        if moving[codes].sum() < MATERIAL * self.step.step_ms:
+            return
+        gain_ms = self.evidence.replayer.gain_ms(Change(bandwidth=2)) or 0
+        said = (
+            f"recv-done waits {ms(moving[codes].sum())} a step for data to arrive, most for"
+            f" {self.job.collectives[codes[0]].name}. The cost is what twice the rate would return."
+        )
+        if gain_ms >= self.notable_ms:
+            yield finding("long_recv_done", gain_ms, said, collectives=self.names(codes))
+
+    def outside_recv_done(self) -> Iterator[Finding]:
+        other = self.stall - self.waits
+        codes = self.ranked(other > self.waits, other)
+        if other[codes].sum() >= 2 * self.notable_ms:
+            op = max(("send", "send_done", "recv"), key=lambda name: self.means[name][codes[0]])
+            said = (
+                f"{self.job.collectives[codes[0]].name} stalls for {ms(self.means[op][codes[0]])}"
+                f" in {op.replace('_', '-')} and only {ms(self.means['recv_done'][codes[0]])} in"
+                " recv-done."
+            )
+            yield finding(
+                "stall_outside_recv_done", other[codes].sum(), said, collectives=self.names(codes)
+            )
+
+    def many_small(self) -> Iterator[Finding]:
+        runs = self.evidence.step_ms(np.ones(len(self.stall)))
+        codes = self.ranked(self.job.sizes < SMALL_BYTES, self.stall)
+        if runs[codes].sum() < _MANY or (cost_ms := self.gain_ms(codes)) < self.notable_ms:
+            return
+        moved = runs * np.nan_to_num(self.job.sizes)
+        said = (
+            f"{times(runs[codes].sum())} of a step's {times(runs.sum())} collectives are under 1"
+            f" MiB. They carry {percent(moved[codes].sum() / max(moved.sum(), 1))} of its bytes,"
+            f" and stall for {ms(self.stall[codes].sum())}."
+        )
+        yield finding("many_small_collectives", cost_ms, said, collectives=self.names(codes))
+
+
+def find(evidence: Evidence, step: Step) -> Iterator[Finding]:
+    if evidence.job.collectives and step.dcn_stall_ms:
+        rules = _Rules(evidence, step)
+        yield from rules.dominant()
+        yield from rules.congestion()
+        yield from rules.combined_demand()
+        yield from rules.small_slack()
+        yield from rules.long_recv_done()
+        yield from rules.outside_recv_done()
+        yield from rules.many_small()

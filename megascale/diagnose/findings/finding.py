@@ -1,0 +1,52 @@
+"""A finding, and the remedy that goes with its kind."""
+
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+NOTABLE = 0.01  # of the step: anything cheaper is not worth a reader's time
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    hosts: list[str]
+    cost_ms: float | None  # a step. Findings overlap, so their costs don't add up
+    evidence: str
+    remedy: str
+    check: str  # how to tell that the remedy worked
+    source: str
+    collectives: list[str]
+
+
+@cache
+def _book() -> dict[str, Any]:
+    return tomllib.loads((Path(__file__).parents[1] / "remedies.toml").read_text("utf-8"))
+
+
+def finding(
+    kind: str,
+    cost_ms: float | None,
+    evidence: str,
+    hosts: Sequence[str] = (),
+    collectives: Sequence[str] = (),
+    variant: str | None = None,
+) -> Finding:
+    """`variant` picks a narrower remedy where there is one: a cause, or a transfer type."""
+    remedies = _book()["remedies"]
+    entry = remedies.get(variant) or remedies[kind] | remedies[kind].get(variant or "", {})
+    cost = None if cost_ms is None else float(cost_ms)
+    source = _book()["sources"][entry["source"]]
+    return Finding(
+        kind,
+        list(hosts),
+        cost,
+        evidence,
+        entry["remedy"],
+        entry["check"],
+        source,
+        list(collectives),
+    )

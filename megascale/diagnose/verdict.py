@@ -1,0 +1,180 @@
+"""Name the one thing that has to change. The rules, in order, are in docs/diagnosis.md."""
+
+from dataclasses import dataclass, field
+
+from megascale._common.units import listing, ms, number, percent
+from megascale.analysis.dcn.slow_hosts import SlowLink
+from megascale.analysis.evidence import Evidence
+from megascale.analysis.replay.whatif import Change
+from megascale.analysis.steps import MATERIAL, Step
+from megascale.analysis.stragglers import Straggler
+
+_RATE_RULES = ["bandwidth_bound", "poor_overlap", "slow_network"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: str
+    hosts: list[str] = field(default_factory=list)
+    message: str = ""
+    untested: list[str] = field(default_factory=list)
+
+
+def decide(evidence: Evidence) -> Verdict:
+    job = evidence.job
+    untested: list[str] = []
+    kind, hosts, reason = _first_that_holds(evidence, untested)
+    opening = _opening(job.step) if job.step and (job.collectives or kind != "undetermined") else ""
+    return Verdict(kind, hosts, f"{opening} {reason}".strip(), untested)
+
+
+def _opening(step: Step) -> str:
+    share = step.dcn_stall_ms / step.step_ms if step.step_ms else 0
+    if not share:
+        return f"Step {ms(step.step_ms)}."
+    amount = "nearly all" if share > 0.9 else percent(share)
+    return f"Step {ms(step.step_ms)}, {amount} of it waiting on DCN."
+
+
+def _first_that_holds(evidence: Evidence, untested: list[str]) -> tuple[str, list[str], str]:
+    job, step = evidence.job, evidence.job.step
+    material_ms = MATERIAL * step.step_ms if step and step.step_ms else float("inf")
+    if evidence.straggler_cost_ms >= material_ms:
+        late = evidence.lateness.stragglers
+        if evidence.lateness.is_of_a_slice:
+            untested += ["straggler", "slow_link", *_RATE_RULES]
+            said = f"{describe_late(evidence, late)} Profile every chip to see on which host."
+            return "undetermined", [], said
+        least_ms = max(material_ms, late[0].excess_ms / 2)
+        late = [s for s in late if s.excess_ms >= least_ms] or late[:1]
+        # Other slices' untraced chips may wait for it too, which looks like their normal.
+        about = "at least" if late[0].cause == "untraced_chip" else _about(evidence)
+        fix = _fixing(len(late), evidence.straggler_cost_ms, about)
+        return (
+            "straggler",
+            [job.names[s.host] for s in late],
+            f"{describe_late(evidence, late)} {fix}",
+        )
+    if not evidence.lateness.tested or not job.is_whole or job.hosts_with_untraced_cores:
+        untested.append("straggler")
+    if evidence.slow_link_cost_ms >= material_ms:
+        return _slow_link(evidence, untested)
+    if not job.collectives:
+        unread = any(p.kind == "missing_hlo" for host in job.hosts for p in host.problems)
+        if unread or (step and step.dcn_stall_ms):
+            untested += ["slow_link", "no_dcn", "healthy", *_RATE_RULES]
+            return "undetermined", [], "Its host transfers can't be identified. Give --hlo DUMP."
+        return (
+            "no_dcn",
+            [],
+            "There is no DCN traffic in this capture: no collective crosses slices.",
+        )
+    if not evidence.links_compared or not job.is_whole:
+        untested.append("slow_link")
+    if not step or not step.step_ms:
+        untested += ["healthy", *_RATE_RULES]
+        return "undetermined", [], "The capture holds no whole step. Profile at least 4 steps."
+    if step.dcn_stall_ms < material_ms:
+        return "healthy", [], "DCN is not what limits this job."
+    late_ms = float(evidence.step_ms(evidence.peer_late_ms).sum())
+    if not job.is_whole and late_ms > max(material_ms, step.dcn_stall_ms / 3):
+        untested += _RATE_RULES
+        reason = f"For at least {ms(late_ms)} of that no data is on its way, so a peer is late."
+        return "undetermined", [], f"{reason} Profile every host to see which."
+    kind, reason = _by_rates(evidence, step, untested)
+    if not job.is_whole:
+        reason += " A host that was not captured could still be the cause."
+    elif not evidence.network.is_recorded and len(job.hosts) > 2:
+        reason += " With no host record of transfers, one slow link could still be the cause."
+    return kind, [], reason
+
+
+def _by_rates(evidence: Evidence, step: Step, untested: list[str]) -> tuple[str, str]:
+    rest_ms = step.step_ms - step.dcn_stall_ms
+    wire_ms, flight_ms = evidence.wire_ms, evidence.in_flight_ms
+    line, rate = evidence.line_gbps, evidence.achieved_gbps
+    rest = f"the rest of the step lasts {ms(rest_ms)}"
+    about = "" if evidence.network.is_recorded else "an estimated "
+    less = "Send fewer bytes for the compute: change the sharding, or raise the batch a slice."
+    if wire_ms is None:
+        untested.append("bandwidth_bound")
+    elif wire_ms > rest_ms:
+        need = f"Even at the link's full {line:.0f} Gbps its bytes need {ms(wire_ms)}"
+        return "bandwidth_bound", f"{need}, and {rest}, so no schedule can hide them. {less}"
+    if flight_ms is None:
+        untested.append("poor_overlap")
+    elif flight_ms < rest_ms:
+        gain = evidence.replayer.gain_ms(Change(perfect_overlap=True))
+        return "poor_overlap", (
+            f"Transfers are in flight for {about}{ms(flight_ms)} and {rest}, so a better schedule"
+            f" could hide them and return up to {ms(gain)} a step."
+        )
+    if wire_ms is None or flight_ms is None or not line or not rate:
+        untested.append("slow_network")
+        need = "the link's rate: give --link-gbps" if not line else "every collective's size"
+        return "undetermined", f"Telling a full link from a slow one needs {need}."
+    reach = f"Hosts reach {about}{number(rate)} of the link's {line:.0f} Gbps"
+    if rate < line / 2:
+        gain = evidence.replayer.gain_ms(Change(bandwidth=line / rate))
+        return "slow_network", (
+            f"{reach}. At the full rate the bytes would fit, returning about {ms(gain)} a step."
+        )
+    return "bandwidth_bound", f"{reach}, which is about as full as it gets. {less}"
+
+
+def _slow_link(evidence: Evidence, untested: list[str]) -> tuple[str, list[str], str]:
+    job, links = evidence.job, evidence.slow_links
+    hosts = [job.names[h] for link in links for h in link.hosts if h < len(job.hosts)]
+    said = " ".join(describe_slow(evidence, link) for link in links)
+    if not hosts and links[0].witnesses < 2:
+        untested += ["slow_link", *_RATE_RULES]
+        return (
+            "undetermined",
+            [],
+            f"{said} That may be the host or the path to it: profile every host.",
+        )
+    cost_ms, about = evidence.slow_link_cost_ms, _about(evidence)
+    fix = _fixing(len(links), cost_ms, about)
+    if len(links) == 1 and len(links[0].hosts) == 2:
+        fix = f"Either may be at fault. Fixing it would return {about} {ms(cost_ms)} a step."
+    return "slow_link", hosts, f"{said} {fix}"
+
+
+def _about(evidence: Evidence) -> str:
+    return "very roughly" if evidence.replayer.is_rough else "about"
+
+
+def _fixing(hosts: int, cost_ms: float, about: str) -> str:
+    whom = "that host" if hosts == 1 else "them"
+    return f"Fixing {whom} would return {about} {ms(cost_ms)} a step."
+
+
+def describe_slow(evidence: Evidence, link: SlowLink) -> str:
+    names = listing([evidence.network.names[host] for host in link.hosts])
+    where = "between" if len(link.hosts) == 2 else link.direction
+    return f"Transfers {where} {names} run at {percent(link.ratio)} of the others' rate."
+
+
+def describe_late(evidence: Evidence, stragglers: list[Straggler]) -> str:
+    worst, names = stragglers[0], evidence.job.names
+    host, excess = names[worst.host], ms(worst.excess_ms)
+    if worst.cause == "untraced_chip":
+        where = listing([names[straggler.host] for straggler in stragglers])
+        return (
+            f"The slice of {where} spends {excess} longer a step in in-slice collectives than the"
+            " others: a chip that was not traced, or an ICI link, is slow."
+        )
+    if worst.cause == "late_launch":
+        said = f"{host} launches each step {excess} later than its peers"
+        if worst.late_steps < worst.steps:
+            said = (
+                f"{host} launches late in {worst.late_steps} of {worst.steps} steps, by"
+                f" {excess} a step"
+            )
+    elif len(worst.cores) == len(evidence.job.hosts[worst.host].cores) > 1:
+        said = f"Every chip of {host} computes for {excess} longer a step than its peers"
+    else:
+        chips = listing([f"TPU:{core}" for core in worst.cores])
+        said = f"A slow chip, {chips} of {host}, computes for {excess} longer a step than its peers"
+    others = [names[straggler.host] for straggler in stragglers[1:]]
+    return f"{said}{f', and {listing(others)} lag too' if others else ''}."

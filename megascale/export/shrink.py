@@ -1,0 +1,193 @@
+"""Rewrite a host's trace with only what we read.
+
+Collectives stay as they are. The compute between them becomes one event of the same length.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from megascale._common import arrays
+from megascale._common.arrays import Array
+from megascale.export.xplane import PlaneWriter
+from megascale.hlo.dcn import MEGASCALE_HANDLER, SLICE_STRIDE
+from megascale.hlo.model import Instruction
+from megascale.model import intervals
+from megascale.read import trace as names
+from megascale.read.trace import Events, Plane, Trace, signed
+from megascale.summary import op_kinds, transfers
+from megascale.summary.core import CoreOps, scan_core
+from megascale.summary.modules import Modules
+
+_CORE_STATS = ("device_type_string", "has_megacore", "dropped_traces")
+_ATTRIBUTES = (
+    "_xla_host_transfer_handler_name",
+    "_xla_host_transfer_rendezvous",
+    "_xla_megascale_transfer_type",
+    "_xla_megascale_target",
+)
+EVERYTHING = (-(2**62), 2**62)  # with room to shift it
+
+
+@dataclass(frozen=True)
+class Keep:
+    """`steps` has, for each core, the start of its first kept step and the end of its last."""
+
+    anonymize: bool = False
+    steps: dict[int, tuple[int, int]] | None = None
+    step_module: str = ""
+
+    def window(self, core: int | None = None) -> tuple[int, int]:
+        if not self.steps:
+            return EVERYTHING
+        starts, ends = zip(*self.steps.values(), strict=True)
+        return self.steps.get(-1 if core is None else core, (min(starts), max(ends)))
+
+
+def shrunk(trace: Trace, modules: Modules, keep: Keep) -> bytes:
+    environment = trace.planes.get(names.ENVIRONMENT_PLANE)
+    stats = {
+        k: v
+        for k, v in (environment.stats() if environment else {}).items()
+        if k == "profile_start_time"
+    }
+    planes = [
+        PlaneWriter(names.ENVIRONMENT_PLANE, stats | {names.SHRINK_STAT: names.SHRINK_VERSION})
+    ]
+    planes += [_core(plane, modules, keep, number) for number, plane in trace.cores().items()]
+    return b"".join(plane.finish() for plane in (*planes, *_host_planes(trace, keep.window())))
+
+
+def _within(events: Events, window: tuple[int, int]) -> Events:
+    return events.take(
+        np.flatnonzero((events.start_ps >= window[0]) & (events.start_ps < window[1]))
+    )
+
+
+def _core(plane: Plane, modules: Modules, keep: Keep, number: int) -> PlaneWriter:
+    core, window = scan_core(plane, modules), keep.window(number)
+    out = PlaneWriter(plane.name, {k: v for k, v in plane.stats().items() if k in _CORE_STATS})
+    runs = core.runs
+    if keep.steps:
+        # The run before is kept as an empty one, since a core's first run never counts.
+        own = np.array([p.module == keep.step_module for p in core.programs], bool)[runs.row]
+        before = np.flatnonzero(own & (runs.start_ps < window[0]))[-1:]
+        inside = np.flatnonzero((runs.start_ps >= window[0]) & (runs.start_ps <= window[1]))
+        runs = runs.take(np.append(before, inside))
+    run_names = [
+        p.module if p.program_id is None else f"{p.module}({p.program_id})" for p in core.programs
+    ]
+    run_ids = np.array([out.event_id(name) for name in run_names], np.int64)
+    out.line(names.MODULES_LINE, run_ids[runs.row], runs.start_ps, runs.duration_ps)
+    kept = _within(core.events, window)
+    kept = kept.take(np.flatnonzero(core.kinds.part[kept.row] != op_kinds.COMPUTE))
+    ids = np.zeros(len(core.kinds.part), np.int64)
+    for kind in np.flatnonzero(core.kinds.part != op_kinds.COMPUTE).tolist():
+        ids[kind] = _describe(out, core, kind, keep.anonymize)
+    start, duration = _compute(plane, kept, runs.start_ps, window)
+    merged = np.full(
+        len(start), out.event_id("merged compute", "", {"hlo_category": "loop fusion"})
+    )
+    out.line(
+        names.OPS_LINE,
+        np.append(ids[kept.row], merged),
+        np.append(kept.start_ps, start),
+        np.append(kept.duration_ps, duration),
+    )
+    start, end = core.dropped
+    if (inside := np.flatnonzero((end >= window[0]) & (start < window[1]))).size:
+        dropped = np.full(len(inside), out.event_id(names.DROPPED_EVENT))
+        out.line("XLA TraceMe", dropped, start[inside], (end - start)[inside])
+    return out
+
+
+def _compute(
+    plane: Plane, kept: Events, run_starts: Array, window: tuple[int, int]
+) -> tuple[Array, Array]:
+    """For each stretch between kept ops and runs, its start and the time that other ops cover."""
+    every = _within(plane.events(names.OPS_LINE), window)
+    start, end = intervals.merge(kept.start_ps, kept.end_ps)
+    bounds = [every.start_ps.min(), every.end_ps.max()] if len(every) else []
+    edges = np.unique(np.concatenate([start, end, run_starts, np.array(bounds, np.int64)]))
+    covered = np.diff(intervals.covered_before(every.start_ps, every.end_ps, edges))
+    covered -= np.diff(intervals.covered_before(start, end, edges))
+    return edges[:-1][covered > 0], covered[covered > 0]
+
+
+def _describe(out: PlaneWriter, core: CoreOps, kind: int, anonymize: bool) -> int:
+    """The least HLO text that reads back as the same op."""
+    kinds, program = core.kinds, core.kind_programs[kind]
+    stats: dict[str, int | str] = (
+        {"program_id": signed(int(program.program_id))} if program.program_id else {}
+    )
+    if op := kinds.transfers.get(kind):
+        collective = (
+            kinds.collectives[kinds.collective[kind]] if kinds.collective[kind] >= 0 else None
+        )
+        if collective and op.opcode == "send" and not anonymize:
+            stats |= {"tf_op": collective.scope, "source": collective.source}
+        text = _transfer_text(op, kinds.part[kind] == op_kinds.DCN) if op.shape else op.name
+        return out.event_id(text, op.name, stats | {"hlo_category": f"host {op.opcode}"})
+    if kinds.ici[kind] < 0:
+        return out.event_id("%offload = u8[]{:S(5)} copy-done()", "offload", stats)
+    ici = kinds.ici_ops[kinds.ici[kind]]
+    opcode = "fusion" if ici.kind == "async-collective" else ici.kind
+    return out.event_id(f"%{ici.name} = token[] {opcode}()", ici.name, stats)
+
+
+def _transfer_text(op: Instruction, is_dcn: bool) -> str:
+    attributes = {_ATTRIBUTES[0]: MEGASCALE_HANDLER} | op.attributes if is_dcn else {}
+    quoted = {
+        k: attributes[k].replace("\\", "\\\\").replace('"', '\\"')
+        for k in _ATTRIBUTES
+        if k in attributes
+    }
+    listed = ",".join(f'{key}="{value}"' for key, value in quoted.items())
+    operand = f"%{op.operands[0]}" if op.opcode.endswith("-done") and op.operands else ""
+    channel = "" if op.channel_id is None else f", channel_id={op.channel_id}"
+    return (
+        f"%{op.name} = {op.shape} {op.opcode}({operand}){channel}, is_host_transfer=true,"
+        f" frontend_attributes={{{listed}}}"
+    )
+
+
+def _host_planes(trace: Trace, window: tuple[int, int]) -> Iterator[PlaneWriter]:
+    found, labels, record = transfers.host_transfers(trace)
+    found = arrays.select(found, (found["end_ps"] >= window[0]) & (found["start_ps"] < window[1]))
+    host, duration = PlaneWriter(names.HOST_PLANE), found["end_ps"] - found["start_ps"]
+    if record == "action_graph":
+        graph = PlaneWriter(names.ACTION_PLANE)
+        keys = np.stack(
+            [found[name] for name in ("label", "source", "destination", "bytes")], axis=1
+        )
+        distinct, place = np.unique(keys, axis=0, return_inverse=True)
+        texts = [
+            f"{labels[label]}|s{s}->{d}d|$c0={size}" for label, s, d, size in distinct.tolist()
+        ]
+        sizes = np.array([graph.stat_id(text) for text in texts], np.int64)[place.ravel()]
+        for outgoing, event, stat, unit_ps in (
+            (True, transfers.SEND_EVENT, "action_duration_ns", 10**3),
+            (False, transfers.RECEIVE_EVENT, "network_transport_latency_us", 10**6),
+        ):
+            rows = np.flatnonzero(found["outgoing"] == outgoing)
+            ids, took = np.full(len(rows), graph.event_id(event)), {stat: duration[rows] // unit_ps}
+            graph.line(
+                event, ids, found["end_ps"][rows], ids * 0, took, {"buffer_sizes": sizes[rows]}
+            )
+        yield graph
+    elif record:
+        numbers = {"duration_us": duration // 10**6, "payload_size_bytes": found["bytes"]}
+        for side in ("source", "destination"):
+            numbers[f"dcn_{side}_slice_id"] = found[side] // SLICE_STRIDE - 1
+            numbers[f"dcn_{side}_per_slice_device_id"] = found[side] % SLICE_STRIDE
+        label = np.array([host.stat_id(text) for text in labels], np.int64)[found["label"]]
+        ids = np.full(len(label), host.event_id(transfers.TRANSPORT_EVENT))
+        host.line("transport", ids, found["end_ps"], ids * 0, numbers, {"dcn_label": label})
+    events = transfers.host_events(trace)
+    events = arrays.select(
+        events, (events["start_ps"] >= window[0]) & (events["start_ps"] < window[1])
+    )
+    ids = np.array([host.event_id(name) for name in transfers.HOST_EVENT_NAMES])[events["kind"]]
+    host.line("host", ids, events["start_ps"], events["end_ps"] - events["start_ps"])
+    yield host

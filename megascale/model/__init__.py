@@ -1,0 +1,1 @@
+"""What the layers pass to each other: table schemas, collectives, topology and hardware."""

@@ -1,0 +1,137 @@
+"""Which link a host has, and how many devices send through it."""
+
+import math
+import re
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from megascale._common import arrays
+from megascale._common.arrays import Array
+from megascale._common.errors import InputError
+
+NO_SLACK_MS = 1e-3
+
+
+@dataclass(frozen=True)
+class LinkOptions:
+    machine: str | None = None
+    link_gbps: float | None = None
+    cores_per_host: int | None = None
+
+    def __post_init__(self) -> None:
+        for flag, value in (
+            ("--link-gbps", self.link_gbps),
+            ("--cores-per-host", self.cores_per_host),
+        ):
+            if value is not None and not (0 < value < math.inf):
+                raise InputError(flag, f"{value} is not a positive number", "", "bad_option")
+        if self.machine and not _chip_of(self.machine):
+            known = ", ".join([*_hardware()["chips"], *_hardware()["machines"]])
+            remedy = f"Use one of: {known}. Or give --link-gbps and --cores-per-host."
+            raise InputError("--machine", f"{self.machine} is not known", remedy, "bad_option")
+
+
+@dataclass(frozen=True)
+class Link:
+    chip: str | None
+    machine: str | None
+    gbps: float | None
+    cores: int  # devices that send through the link; 0 if nothing says
+    machine_cores: int  # the same, before any override
+    note: str  # where both figures come from
+    source: str | None = None
+    dispute: str | None = None
+    nics: int = 1
+    clock_ghz: float | None = None
+
+    def wire_ms(self, bytes_per_core: Any) -> Any:
+        """How long every core's bytes take at the full rate. NaN when the link is unknown."""
+        return bytes_per_core * self.cores * 8e-6 / (self.gbps or math.nan)
+
+
+@cache
+def _hardware() -> dict[str, Any]:
+    return tomllib.loads((Path(__file__).parent / "hardware.toml").read_text("utf-8"))
+
+
+def _chip_of(name: str) -> str | None:
+    plain = re.sub(r"^(?:tpu)?(?:v(?=\d))?", "", re.sub(r"[\s_]", "", name.lower()))
+    chips = _hardware()["chips"].items()
+    return next((c for c, f in chips if plain in f["names"] or name in f["machines"]), None)
+
+
+def find_link(
+    device_type: str | None, traced: int, megacore: bool | None, options: LinkOptions
+) -> Link:
+    """`traced` devices were seen on a host, which is a lower bound."""
+    chip = _chip_of(options.machine or device_type or "")
+    if not chip:
+        return _unknown_chip(device_type, traced, options)
+    facts, machines = _hardware()["chips"][chip], _hardware()["machines"]
+    split = facts.get("megacore") and megacore is False
+    name, named = facts["machines"][0], options.machine in machines
+    if named:
+        name = options.machine
+    elif traced > machines[name]["devices"] and not facts.get("megacore"):
+        name = next((m for m in facts["machines"] if machines[m]["devices"] >= traced), name)
+    machine = machines[name]
+    usual = machine["devices"] * (2 if split else 1)
+    gbps, cores = options.link_gbps or machine.get("link_gbps"), options.cores_per_host or usual
+    basis = f"{name}{'' if named else ', assumed'}"
+    if gbps:
+        link = f"{gbps:g} Gbps a host ({'as given' if options.link_gbps else basis})."
+    else:
+        link = f"No link rate is published for {basis}: give --link-gbps."
+    mode = (" (split mode)" if split else " (megacore)") if facts.get("megacore") else ""
+    sharing = f"{cores} cores send through it{' (as given)' if options.cores_per_host else mode}."
+    return Link(
+        chip=chip,
+        machine=name,
+        gbps=gbps and float(gbps),
+        cores=cores,
+        machine_cores=usual,
+        note=f"{link} {sharing}",
+        source=None if options.link_gbps else machine.get("source"),
+        dispute=None if options.link_gbps else machine.get("dispute"),
+        nics=machine.get("nics", 1),
+        clock_ghz=facts["clock_ghz"],
+    )
+
+
+def _unknown_chip(device_type: str | None, traced: int, options: LinkOptions) -> Link:
+    cores = options.cores_per_host or traced
+    if options.link_gbps and not cores:
+        cause = "the chip is not named, so nothing says how many cores share the link"
+        raise InputError(
+            "--link-gbps", cause, "Give --cores-per-host too, or --machine.", "bad_option"
+        )
+    if options.link_gbps:
+        said = "as given" if options.cores_per_host else "the number seen; see --cores-per-host"
+        note = (
+            f"{options.link_gbps:g} Gbps a host (as given). {cores} cores send through it ({said})."
+        )
+    else:
+        unknown = f"No link is known for {device_type}" if device_type else "The chip is not named"
+        note = f"{unknown}: give --link-gbps or --machine."
+    return Link(None, None, options.link_gbps, cores, traced or cores, note)
+
+
+def link_check(size: Array, slack_ms: Array, link: Link) -> dict[str, Array | pa.Array]:
+    """The bandwidth columns. Sizes and slacks are floats, NaN where unknown."""
+    no_slack = slack_ms < NO_SLACK_MS
+    required = size * 8e-6 / np.where(no_slack, np.nan, slack_ms)
+    host_required = required * (link.cores if link.gbps else np.nan)
+    over = no_slack | (host_required > (link.gbps or np.inf))
+    known = (no_slack | np.isfinite(required)) & (link.gbps is not None)
+    return {
+        "required_gbps": required,
+        "host_required_gbps": host_required,
+        "over_link_limit": arrays.to_arrow(over, known),
+        "min_exposed_ms": np.maximum(link.wire_ms(size) - slack_ms, 0),
+    }

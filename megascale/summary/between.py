@@ -1,0 +1,72 @@
+"""What the schedule runs between a send and its recv-done, from one run of each module."""
+
+import numpy as np
+
+from megascale._common import arrays
+from megascale._common.arrays import Columns
+from megascale.model.summary import Between
+from megascale.read.trace import Events, Plane
+
+_MOST_SAMPLED_OPS = 400_000
+_MOST_MODULES = 8
+_OPS_SHOWN = 8
+_CONTAINERS = r"^(?:while|conditional|call|host .*)$"  # they enclose others, or are stall
+
+
+class OpSample:
+    def __init__(self) -> None:
+        self._windows = np.zeros((0, 2), np.int64)
+        self._batches: list[Events] = []
+        self._room = _MOST_SAMPLED_OPS
+
+    def choose(self, runs: Events) -> None:
+        """The second run of each of the largest modules: the first may be clipped."""
+        by_module = sorted(
+            arrays.groups(runs.row).values(), key=lambda r: -runs.duration_ps[r].sum()
+        )
+        chosen = sorted(rows[min(1, len(rows) - 1)] for rows in by_module[:_MOST_MODULES])
+        self._windows = np.stack([runs.start_ps[chosen], runs.end_ps[chosen]], axis=1)
+
+    def add(self, batch: Events) -> None:
+        for first, last in np.searchsorted(batch.start_ps, self._windows).tolist():
+            if last > first and self._room > 0:
+                self._batches.append(batch.take(np.arange(first, last)))
+                self._room -= last - first
+
+    def between(self, plane: Plane, found: Columns) -> list[Between]:
+        """For each collective, its longest ops, and one unnamed row for the rest."""
+        if not self._batches or not len(found["start_ps"]):
+            return []
+        metadata, events = plane.metadata, Events.concat(self._batches).in_order()
+        window = np.maximum(np.searchsorted(self._windows[:, 0], found["start_ps"], "right") - 1, 0)
+        inside = (found["start_ps"] >= self._windows[window, 0]) & (
+            found["wait_ps"] <= np.minimum(self._windows[window, 1], events.start_ps[-1])
+        )
+        chosen = np.flatnonzero(inside)
+        chosen = chosen[arrays.run_starts(found["collective"][chosen])]
+        work = np.flatnonzero(~metadata["hlo_category"].matching(_CONTAINERS)[events.row])
+        rows, place = np.unique(events.row[work], return_inverse=True)
+        starts, durations = events.start_ps[work], events.duration_ps[work]
+        described: dict[int, tuple[str, str, str]] = {}
+        result = []
+        for index in chosen.tolist():
+            collective = int(found["collective"][index])
+            span = slice(
+                *np.searchsorted(starts, [found["start_ps"][index], found["wait_ps"][index]])
+            )
+            counts, total = np.bincount(place[span]), np.bincount(place[span], durations[span])
+            top = [op for op in np.argsort(-total)[:_OPS_SHOWN].tolist() if counts[op]]
+            for op in top:
+                if op not in described:
+                    described[op] = _describe(plane, int(rows[op]))
+                result.append(Between(collective, *described[op], int(counts[op]), int(total[op])))
+            rest = (int(counts.sum() - counts[top].sum()), int(total.sum() - total[top].sum()))
+            result.append(Between(collective, "", "", "", *rest))
+        return result
+
+
+def _describe(plane: Plane, row: int) -> tuple[str, str, str]:
+    shown, name, category, scope = (
+        plane.metadata[key].string(row) for key in ("display_name", "name", "hlo_category", "tf_op")
+    )
+    return shown or name.partition(" ")[0].lstrip("%") or "?", category, scope.removesuffix(":")

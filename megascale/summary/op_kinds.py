@@ -1,0 +1,192 @@
+"""Say what each kind of op on a core is: DCN, another host transfer, ICI, or compute."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+
+from megascale._common import arrays
+from megascale._common.arrays import Array
+from megascale.hlo.dcn import DcnCollective, dcn_collectives, is_megascale
+from megascale.hlo.ici import by_opcode, ici_collective
+from megascale.hlo.model import TRANSFER_OPCODES, Instruction
+from megascale.hlo.origin import Origin
+from megascale.hlo.text import parse_instruction
+from megascale.model.summary import Collective, IciOp, Program
+from megascale.read.trace import Values
+from megascale.summary.modules import ModuleFacts, Modules
+
+DCN, HOST_TRANSFER, ICI, COMPUTE = range(4)  # in the order in which they claim an instant
+SEND, RECV, SEND_DONE, RECV_DONE = range(4)  # as in TRANSFER_OPCODES
+
+_PLAIN_CATEGORY = re.compile(
+    r"(?:loop|convolution|output|input) fusion|data formatting|non-fusion elementwise"
+    r"|copy-(?:start|done)|broadcast|convolution|while|conditional|custom-call"
+)
+_WORTH_PARSING = (
+    r"send|recv|all-|collective|reduce-scatter|kind=kCustom|async-start\(|async-done\(|call-"
+)
+_HOST_MEMORY = r"(?s)S\(5\).*-(?:start|done)\(|-(?:start|done)\(.*S\(5\)"
+_BARE_TRANSFER = re.compile(r"(send-done|recv-done|send|recv)(?:\.\d+)?")
+
+
+def candidates(metadata: dict[str, Values]) -> Array:
+    """The metadata rows that may be something other than compute."""
+    categories, codes = metadata["hlo_category"].encoded()
+    plain = np.array([bool(_PLAIN_CATEGORY.fullmatch(name)) for name in categories], bool)[codes]
+    telling = [bool(by_opcode("", name)) or name.startswith("host ") for name in categories]
+    found = np.array(telling, bool)[codes] | metadata["name"].matching(r"S\(5\)")
+    unsure = np.flatnonzero(~plain & ~found)
+    found[unsure] = metadata["name"].take(unsure).matching(_WORTH_PARSING)
+    return found
+
+
+@dataclass
+class OpKinds:
+    """A row for each distinct op, as columns that events index."""
+
+    part: Array
+    role: Array  # SEND to RECV_DONE for a host-transfer op, else -1
+    collective: Array  # into `collectives`, or -1
+    ici: Array  # into `ici_ops`, or -1
+    collectives: list[Collective] = field(default_factory=list)
+    ici_ops: list[IciOp] = field(default_factory=list)
+    transfers: dict[int, Instruction] = field(default_factory=dict)
+    unreadable: int = 0  # host transfers whose names hold no HLO, and that no module explains
+
+
+def classify(
+    metadata: dict[str, Values],
+    rows: Array,
+    programs: Sequence[Program],
+    modules: Modules,
+    describing: bool = True,
+) -> OpKinds:
+    """`programs[i]` ran the op in metadata row `rows[i]`.
+
+    Without `describing`, DCN ops pass for other host transfers, which is much quicker.
+    """
+    role, collective, ici = np.full((3, len(rows)), -1)
+    kinds = OpKinds(np.full(len(rows), COMPUTE), role, collective, ici)
+    names = metadata["name"].take(rows)
+    categories = metadata["hlo_category"].take(rows).strings()
+    shown = metadata["display_name"].take(rows).strings()
+    ops = list(map(_instruction, names.strings(), shown, categories))
+    kinds.part[names.matching(_HOST_MEMORY)] = HOST_TRANSFER
+    distinct = list(dict.fromkeys(programs))
+    codes = np.array([*map({p: i for i, p in enumerate(distinct)}.get, programs)], np.int64)
+    for code, members in arrays.groups(codes).items():
+        program, ran = distinct[code], {i: ops[i] for i in members.tolist()}
+        program_id = int(program.program_id) if program.program_id else None
+        facts = modules.find(program_id, program.module, list(ran.values()))
+        if facts:
+            ran = {
+                i: facts.ops[op.name][1] if op.name in facts.ops else op for i, op in ran.items()
+            }
+        _mark_ici(kinds, program, ran, categories, facts)
+        kinds.part[[index for index, op in ran.items() if op.is_transfer]] = HOST_TRANSFER
+        if describing:
+            _mark_transfers(kinds, program, ran, facts, _Origins(metadata, rows, ran))
+    return kinds
+
+
+@lru_cache(maxsize=1 << 15)
+def _instruction(text: str, display_name: str, category: str) -> Instruction:
+    """From the event's HLO text, or else from what its name and category say."""
+    op = parse_instruction(text)
+    if not op:
+        name = display_name or text
+        bare = None if category else _BARE_TRANSFER.fullmatch(name)
+        op = Instruction(name, bare[1] if bare else "", "", is_host_transfer=bool(bare))
+    if category.startswith("host ") and category[5:] in TRANSFER_OPCODES:
+        op.opcode, op.is_host_transfer = category[5:], True
+    return op
+
+
+def _mark_ici(
+    kinds: OpKinds,
+    program: Program,
+    ran: dict[int, Instruction],
+    categories: list[str],
+    facts: ModuleFacts | None,
+) -> None:
+    for index, op in ran.items():
+        found = facts.ici(op.name) if facts and op.name in facts.ops else None
+        found = found or by_opcode(op.opcode, categories[index])
+        if not found and not (facts and op.name in facts.ops):
+            found = ici_collective(op)
+        if found:
+            kinds.part[index], kinds.ici[index] = ICI, len(kinds.ici_ops)
+            kinds.ici_ops.append(IciOp(program.module, program.program_id, op.name, found.kind))
+
+
+def _mark_transfers(
+    kinds: OpKinds,
+    program: Program,
+    ran: dict[int, Instruction],
+    facts: ModuleFacts | None,
+    origins: "_Origins",
+) -> None:
+    transfers = {index: op for index, op in ran.items() if op.is_transfer}
+    kinds.transfers |= transfers
+    kinds.unreadable += sum(not op.shape for op in transfers.values())
+    whole = facts and all(op.name in facts.ops for op in transfers.values())
+    found = facts.collectives if facts and whole else dcn_collectives(transfers.values())
+    names = {op.name for op in transfers.values()}
+    member: dict[str, int] = {}
+    for collective in found:
+        own = [op.name for ops in collective.ops.values() for op in ops]
+        if not names.isdisjoint(own):
+            member |= dict.fromkeys(own, len(kinds.collectives))
+            send = collective.op_name("send") or ""
+            made_by = facts.origin(collective) if facts and whole else origins.of(send)
+            kinds.collectives.append(describe(program, collective, made_by))
+    for index, op in transfers.items():
+        kinds.role[index] = TRANSFER_OPCODES.index(op.opcode)
+        kinds.collective[index] = member.get(op.name, -1)
+        if op.name in member or is_megascale(op):
+            kinds.part[index] = DCN
+
+
+def describe(program: Program, collective: DcnCollective, made_by: Origin) -> Collective:
+    return Collective(
+        module=program.module,
+        program_id=program.program_id,
+        name=collective.name,
+        transfer_type=collective.transfer_type or None,
+        send_op=collective.op_name("send"),
+        recv_op=collective.op_name("recv-done"),
+        group_size=collective.group_size,
+        bytes=collective.bytes,
+        shape=collective.shape,
+        target=collective.target,
+        scope=made_by.scope,
+        source=made_by.source,
+    )
+
+
+class _Origins:
+    """With no module: the scope that the trace gives a send, or else the op that feeds it."""
+
+    def __init__(self, metadata: dict[str, Values], rows: Array, ran: dict[int, Instruction]):
+        self._metadata = metadata
+        self._sends = {op.name: (int(rows[i]), op) for i, op in ran.items() if op.opcode == "send"}
+        self._rows: dict[tuple[str, int], int] | None = None
+
+    def of(self, send: str) -> Origin:
+        if send not in self._sends:
+            return Origin()
+        row, op = self._sends[send]
+        programs = self._metadata["program_id"].number
+        if not self._at(row).scope and op.operands:
+            if self._rows is None:
+                keys = zip(self._metadata["display_name"].strings(), programs.tolist(), strict=True)
+                self._rows = {key: index for index, key in enumerate(keys)}
+            row = self._rows.get((op.operands[0], int(programs[row])), row)
+        return self._at(row)
+
+    def _at(self, row: int) -> Origin:
+        scope = self._metadata["tf_op"].string(row).removesuffix(":")
+        return Origin(scope, self._metadata["source"].string(row))

@@ -1,0 +1,83 @@
+"""Summarize every host of a capture."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from megascale._common.errors import InputError
+from megascale._common.output import StrPath
+from megascale._common.threads import thread_pool
+from megascale._native.scan import default_jobs
+from megascale.hlo.dump import load_dump
+from megascale.model.problems import Problem
+from megascale.model.summary import HostSummary
+from megascale.read.discover import Capture
+from megascale.summary.modules import ModuleFacts
+from megascale.summary.run.one_host import Task, summarize_host
+
+# Occurrences and transfers kept one by one for a whole job, about 70 bytes each.
+DETAIL_ROWS = 800_000
+
+Progress = Callable[[int, int], None]  # hosts done, hosts in all
+
+
+def dump_facts(hlo: StrPath | None) -> tuple[list[ModuleFacts], str]:
+    """A dump's modules, and a text that changes when they do."""
+    modules = load_dump(hlo).modules if hlo else []
+    stats = [(os.path.realpath(m.file), os.stat(m.file)) for m in modules]
+    identity = repr([(path, stat.st_size, stat.st_mtime_ns) for path, stat in stats])
+    return [ModuleFacts(module) for module in modules], identity
+
+
+def summarize_hosts(
+    capture: Capture,
+    hlo: StrPath | None = None,
+    jobs: int | None = None,
+    cache: bool = True,
+    ray: str | None = None,
+    progress: Progress | None = None,
+) -> tuple[list[HostSummary], list[Problem]]:
+    """The usable hosts, and a problem for each of the others. Raises if none is usable."""
+    jobs, hosts = jobs or default_jobs(), capture.hosts
+    dump, identity = dump_facts(hlo)
+    threads = 1 if ray else max(1, jobs // len(hosts))
+    tasks = [Task(h, dump, identity, cache, DETAIL_ROWS // len(hosts), threads) for h in hosts]
+    if ray:
+        from megascale.summary.run.on_ray import on_ray
+
+        results = on_ray(tasks, ray)
+    else:
+        results = _on_threads(tasks, jobs)
+    summaries: list[HostSummary] = []
+    failures: list[InputError] = []
+    shared: dict[object, object] = {}
+    for done, result in enumerate(results, 1):
+        if isinstance(result, InputError):
+            failures.append(result)
+        else:
+            summaries.append(_share(result, shared))
+        if progress:
+            progress(done, len(tasks))
+    if not summaries:
+        first = failures[0]
+        rest = f"None of the {len(failures)} hosts is usable." if len(failures) > 1 else ""
+        raise InputError(first.file, first.cause, f"{first.remedy} {rest}".strip(), first.kind)
+    return summaries, [Problem.of(error) for error in failures]
+
+
+def _on_threads(tasks: Sequence[Task], jobs: int) -> Iterator[HostSummary | InputError]:
+    """Threads will do: the scanner and NumPy let go of the GIL."""
+    with thread_pool(jobs) as pool:
+        yield from pool.map(summarize_host, tasks)
+
+
+def _share(summary: HostSummary, shared: dict) -> HostSummary:
+    """Hosts describe the same ops, so a large job keeps one copy of each description."""
+    key = tuple(collective.key for collective in summary.collectives)
+    return replace(
+        summary,
+        collectives=[shared.setdefault(c, c) for c in summary.collectives],
+        ici_ops=[shared.setdefault(op, op) for op in summary.ici_ops],
+        labels=[shared.setdefault(label, label) for label in summary.labels],
+        between=shared.setdefault(key, summary.between) if summary.between else [],
+    )

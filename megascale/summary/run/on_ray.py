@@ -1,0 +1,73 @@
+"""Reduce hosts on a Ray cluster. Only their summaries travel back."""
+
+import logging
+import os
+import socket
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import redirect_stdout
+from dataclasses import replace
+from typing import Any
+
+from megascale._common.errors import InputError
+from megascale.model.summary import HostSummary
+from megascale.summary.run.one_host import Task, summarize_host
+
+_TRIES = 4
+_CONNECT_S = 5
+_INSTALL = "Install megascale with its `ray` extra, here and on every node."
+
+
+def on_ray(tasks: Sequence[Task], address: str) -> Iterator[HostSummary | InputError]:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    try:
+        import ray
+    except ImportError as error:
+        raise InputError("--ray", "Ray is not installed", _INSTALL) from error
+    with redirect_stdout(sys.stderr):  # Ray prints its news, such as a worker's death
+        yield from _results(ray, tasks, address)
+
+
+def _results(ray: Any, tasks: Sequence[Task], address: str) -> Iterator[HostSummary | InputError]:
+    ours = not ray.is_initialized()
+    if ours:
+        _connect(ray, address)
+    try:
+        # Ray runs a task again, on any node, when its worker or its node dies.
+        work = ray.remote(max_retries=_TRIES - 1)(_work)
+        dump = ray.put(tasks[0].dump)
+        pending = [work.remote(replace(task, dump=()), dump) for task in tasks]
+        for task in tasks:
+            try:
+                yield ray.get(pending.pop(0))
+            except ray.exceptions.RayError as error:
+                said = str(error).strip().splitlines()[-1][:300]
+                remedy = f"{_INSTALL} Or run without --ray."
+                cause = f"Ray could not reduce it ({said})"
+                yield InputError(task.host.files[0].label, cause, remedy, "ray_failure")
+    finally:
+        if ours:
+            ray.shutdown()
+
+
+def _work(task: Task, dump: Any) -> HostSummary | InputError:
+    result = summarize_host(replace(task, dump=dump))
+    if isinstance(result, InputError) and result.kind == "unreadable_file":
+        remedy = "With --ray, every node must see the file: use gs:// or a shared folder."
+        return InputError(result.file, result.cause, remedy, result.kind)
+    return result
+
+
+def _connect(ray: Any, address: str) -> None:
+    if address == "local":  # Ray would start a cluster, whose head asks cloud metadata servers
+        raise InputError(
+            "--ray", "this takes a cluster that is running", "For one machine, use --jobs."
+        )
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    try:
+        if port.isdecimal():  # Ray itself would try a dead address for minutes
+            socket.create_connection((host, int(port)), _CONNECT_S).close()
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, OverflowError, RuntimeError, ValueError) as error:
+        remedy = "Give the head node as HOST:PORT, ray://HOST:PORT or auto."
+        raise InputError(address, f"no Ray cluster answers here ({error})", remedy) from error

@@ -1,0 +1,88 @@
+"""From one host's files to its summary. This is the unit that threads and Ray run."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+from megascale._common import streams
+from megascale._common.errors import InputError
+from megascale.model.problems import Problem
+from megascale.model.summary import HostSummary
+from megascale.read.discover import HostFiles
+from megascale.read.files import File, use_trace
+from megascale.read.trace import Trace
+from megascale.summary.host import reduce_host
+from megascale.summary.modules import ModuleFacts, Modules
+from megascale.summary.run import cache
+
+T = TypeVar("T")
+_ANOTHER_FORM_WONT_HELP = ("gpu_capture", "no_devices", "no_device_activity")
+
+
+@dataclass(frozen=True)
+class Task:
+    host: HostFiles
+    dump: Sequence[ModuleFacts] = ()
+    dump_identity: str = ""
+    use_cache: bool = True
+    most_detail_rows: int = 2**62
+    threads: int = 1
+
+
+def summarize_host(task: Task) -> HostSummary | InputError:
+    """An unusable host is a result, not an exception: the others go on."""
+    try:
+        summary, failures = first_usable(task.host, partial(_summarize_file, task))
+    except InputError as error:
+        return error
+    notes = [
+        Problem(e.kind, e.file, f"{Problem.of(e).message} {summary.file} was read in its place.")
+        for e in failures
+    ]
+    return replace(summary, problems=notes + summary.problems)
+
+
+def first_usable(host: HostFiles, use: Callable[[File], T]) -> tuple[T, list[InputError]]:
+    """What the best usable file gives, and why those before it failed."""
+    failures: list[InputError] = []
+    for file in host.files:
+        try:
+            return use(file), failures
+        except InputError as error:
+            failures.append(error)
+            if error.kind in _ANOTHER_FORM_WONT_HELP:
+                raise
+    raise failures[0]
+
+
+def modules_of(host: HostFiles, trace: Trace, dump: Sequence[ModuleFacts]) -> Modules:
+    return Modules(trace, {key: partial(_content, file) for key, file in host.hlo}, dump)
+
+
+def _content(file: File) -> bytes:
+    """Empty if unreadable: event names are enough for the table."""
+    try:
+        with file.open() as raw:
+            return streams.decompressed(raw, file.label).read()
+    except InputError:
+        return b""
+
+
+def _summarize_file(task: Task, file: File) -> HostSummary:
+    host = task.host
+    beside = [hlo.identity for _, hlo in host.hlo]
+    key = cache.key(file.identity, task.dump_identity, str(task.most_detail_rows), *beside)
+    cached = task.use_cache and file.size > 0  # a pipe has no size, and no identity either
+    if cached and (summary := cache.load(key)):
+        problems = [replace(problem, file=file.label) for problem in summary.problems]
+        return replace(summary, host=host.name, file=file.label, problems=problems)
+    summary = use_trace(
+        file,
+        lambda t: reduce_host(
+            host.name, t, modules_of(host, t, task.dump), task.threads, task.most_detail_rows
+        ),
+    )
+    if cached:
+        cache.store(key, summary)
+    return summary

@@ -1,0 +1,171 @@
+"""The host's own record of its transfers, and of the work that should not be in a step."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+
+import numpy as np
+
+from megascale._common import arrays
+from megascale._common.arrays import Array, Columns
+from megascale._common.threads import thread_pool
+from megascale.hlo.dcn import SLICE_STRIDE
+from megascale.model.summary import TABLES
+from megascale.read.trace import (
+    ACTION_PLANE,
+    ACTION_STATS,
+    ALL_TIME,
+    HOST_PLANE,
+    MOST_PS,
+    TRANSPORT_STATS,
+    Events,
+    Plane,
+    Trace,
+    exactly,
+)
+
+SEND_EVENT, RECEIVE_EVENT = "NetworkSend END", "NetworkReceive END"
+TRANSPORT_EVENT = "MegaScale: Communication Transport Receive"
+HOST_EVENT_NAMES = ("MapDmaBuffer", "Megascale: Memory Copy")  # as in summary.HOST_EVENTS
+_ACTION_BYTES_A_TRANSFER = 300
+_ENTRY = re.compile(
+    r"([^|,;\s]*)\|s([0-9]{1,10})->([0-9]{1,10})d\|((?:[\s,|]*\$c[0-9]+=[0-9]{1,15})+)"
+)
+_MOST_LINES = 64  # each is looked up among all the others
+
+_Scan = Callable[[Array, Sequence[str]], Iterator[Events]]  # rows to keep, and stats
+
+
+def expected_transfers(trace: Trace) -> float:
+    """A rough count, for the price of looking at the plane's size."""
+    plane = trace.planes.get(ACTION_PLANE)
+    return plane.size_bytes / _ACTION_BYTES_A_TRANSFER if plane else 0
+
+
+def host_transfers(
+    trace: Trace, ends_ps: tuple[int, int] = ALL_TIME, threads: int = 1
+) -> tuple[Columns, list[str], str | None]:
+    """The transfers, their labels, and which record they are from. The two are never added."""
+    for record, plane_name, read in (
+        ("action_graph", ACTION_PLANE, _from_actions),
+        ("transport_events", HOST_PLANE, _from_transport),
+    ):
+        labels: dict[str, int] = {}
+        plane = trace.planes.get(plane_name)
+        parts = read(plane, labels, partial(_scan, plane, ends_ps, threads)) if plane else []
+        found = {
+            name: np.concatenate([part.pop(name) for part in parts])
+            for name in (TABLES["transfers"] if parts else ())
+        }
+        if found and not found["outgoing"].all():
+            return found, list(labels), record
+    return arrays.concat([], TABLES["transfers"]), [], None
+
+
+def _scan(
+    plane: Plane, ends_ps: tuple[int, int], threads: int, keep: Array, stats: Sequence[str]
+) -> Iterator[Events]:
+    """With threads to spare, lines are scanned side by side. `ends_ps` bounds what that holds."""
+    if not keep.any():
+        return
+    if threads == 1 or len(lines := plane.line_names()) > _MOST_LINES:
+        yield from plane.batches(None, keep, stats, ends_ps)
+        return
+    with thread_pool(threads) as pool:
+        for found in pool.map(lambda line: list(plane.batches(line, keep, stats, ends_ps)), lines):
+            yield from found
+
+
+def _duration_ps(values: Array, unit_ps: int) -> Array:
+    """0 where it is missing or absurd, which leaves the transfer out of every rate."""
+    return np.clip(values, 0, MOST_PS // unit_ps) * unit_ps
+
+
+@lru_cache(maxsize=1 << 16)
+def _entries(buffer_sizes: str) -> list[tuple[str, int, int, int]]:
+    return [
+        (label, int(source), int(destination), sum(map(int, re.findall(r"=(\d+)", chunks))))
+        for label, source, destination, chunks in _ENTRY.findall(buffer_sizes)
+        if int(source) != int(destination)  # loopback
+    ]
+
+
+def _from_actions(plane: Plane, labels: dict[str, int], scan: _Scan) -> list[Columns]:
+    names = plane.metadata["name"]
+    sending = names.matching(exactly(SEND_EVENT))
+    keep = sending | names.matching(exactly(RECEIVE_EVENT))
+    parts: list[Columns] = []
+    for batch in scan(keep, ACTION_STATS):
+        texts, codes = batch.stats["buffer_sizes"].encoded()
+        entries = [_entries(text) for text in texts]
+        flat = [(labels.setdefault(e[0], len(labels)), *e[1:]) for each in entries for e in each]
+        label, source, destination, size = np.array(flat, np.int64).reshape(-1, 4).T
+        counts = np.array([len(each) for each in entries], np.int64)
+        event = np.repeat(np.arange(len(batch)), counts[codes])
+        within = np.arange(len(event)) - arrays.running_total(counts[codes])[event]
+        entry = arrays.running_total(counts)[codes[event]] + within
+        outgoing = sending[batch.row]
+        # An action's drawn length means nothing: only its end and these stats do.
+        duration = np.where(
+            outgoing,
+            _duration_ps(batch.stats["action_duration_ns"].integers(), 10**3),
+            _duration_ps(batch.stats["network_transport_latency_us"].integers(), 10**6),
+        )
+        end = batch.end_ps[event]
+        parts.append(
+            {
+                "label": label.astype(np.int32)[entry],
+                "source": source[entry],
+                "destination": destination[entry],
+                "outgoing": outgoing[event],
+                "start_ps": end - duration[event],
+                "end_ps": end,
+                "bytes": size[entry],
+            }
+        )
+    return parts
+
+
+def _from_transport(plane: Plane, labels: dict[str, int], scan: _Scan) -> list[Columns]:
+    keep = plane.metadata["name"].matching(exactly(TRANSPORT_EVENT))
+    parts: list[Columns] = []
+    for batch in scan(keep, TRANSPORT_STATS):
+        texts, codes = batch.stats["dcn_label"].encoded()
+        label = np.array([labels.setdefault(text, len(labels)) for text in texts], np.int32)
+        source, destination = _device(batch, "source"), _device(batch, "destination")
+        size = batch.stats["payload_size_bytes"].integers()
+        found = {
+            "label": label[codes],
+            "source": source,
+            "destination": destination,
+            "outgoing": np.zeros(len(batch), bool),
+            # This record is written when the transfer ends.
+            "start_ps": batch.start_ps - _duration_ps(batch.stats["duration_us"].integers(), 10**6),
+            "end_ps": batch.start_ps,
+            "bytes": size,
+        }
+        crossed = source // SLICE_STRIDE != destination // SLICE_STRIDE
+        parts.append(
+            arrays.select(found, crossed & (np.minimum(source, destination) > 0) & (size >= 0))
+        )
+    return parts
+
+
+def _device(batch: Events, side: str) -> Array:
+    """The Megascale device id, or -1."""
+    number = batch.stats[f"dcn_{side}_slice_id"].integers()
+    device = batch.stats[f"dcn_{side}_per_slice_device_id"].integers()
+    known = (np.minimum(number, device) >= 0) & (np.maximum(number, device) < SLICE_STRIDE)
+    return np.where(known, (number + 1) * SLICE_STRIDE + device, -1)
+
+
+def host_events(trace: Trace) -> Columns:
+    plane = trace.planes.get(HOST_PLANE)
+    if not plane:
+        return arrays.concat([], TABLES["host_events"])
+    names = plane.metadata["name"]
+    kind = np.full(len(names.number), -1)
+    for code, name in enumerate(HOST_EVENT_NAMES):
+        kind[names.matching(f"(?i)^{name}")] = code
+    events = plane.events(keep=kind >= 0)
+    return {"kind": kind[events.row], "start_ps": events.start_ps, "end_ps": events.end_ps}

@@ -1,0 +1,298 @@
+"""The command as users and their scripts meet it."""
+
+import csv
+import gzip
+import io
+import json
+import os
+import pty
+import resource
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import jsonschema
+import pyarrow.parquet
+import pytest
+from matplotlib.figure import Figure
+from pytest import approx
+
+import megascale
+from megascale.cli import megascale as group
+from megascale.export.verify import verify
+from megascale.model.columns import COLUMNS
+from megascale.read.discover import discover
+from megascale.report.plots import NAMES
+from tests import traces
+from tests.traces import ROOT, SAMPLES, command
+
+SLOW, DUMP = SAMPLES / "slow_link", SAMPLES / "dumps/v5p_pipeline"
+EVERY = [
+    ("analyze", SLOW),
+    ("analyze", SAMPLES / "straggler", "--by", "core"),
+    ("explain", SLOW, "ppermute.12_0"),
+    ("whatif", SLOW, "--bandwidth", "2"),
+    ("hlo", DUMP),
+    ("compare", SAMPLES / "poor_overlap", SAMPLES / "healthy"),
+    ("compare", DUMP, SAMPLES / "dumps/v6e_experts"),
+    ("check", SLOW, "--max-step-ms", "1", "--forbid", "healthy"),
+]
+
+
+@pytest.mark.parametrize("arguments", EVERY, ids=lambda arguments: arguments[0])
+def test_json_keeps_its_schema_and_text_its_80_columns(arguments):
+    schema = json.loads((ROOT / f"megascale/schemas/{arguments[0]}.json").read_text())
+    document = json.loads(command(*arguments, "--format", "json").stdout, parse_constant=int)
+    jsonschema.validate(document, schema)
+    assert document.keys() <= schema["properties"].keys()
+    for row in document.get("collectives", ())[:1]:
+        assert row.keys() <= schema["properties"]["collectives"]["items"]["properties"].keys()
+    done = command(*arguments, env=os.environ | {"COLUMNS": "80"})
+    assert (
+        done.stderr == ""
+        and 40 < max(map(len, done.stdout.splitlines())) <= 80
+        and "\x1b" not in done.stdout
+    )
+
+
+def names(*options):
+    return [
+        row["name"]
+        for row in csv.DictReader(
+            io.StringIO(command("analyze", SLOW, "--format", "csv", *options).stdout)
+        )
+    ]
+
+
+def test_sort_filter_and_top():
+    assert names()[-1] == "all-reduce_0"
+    assert (
+        names("--sort", "slack", "--top", "1")
+        == names("--filter", "bytes<1000")
+        == ["all-reduce_0"]
+    )
+    assert names("--sort", "name:desc", "--filter", "one_to*") == ["ppermute.14_0", "ppermute.12_0"]
+    for wrong in (
+        ("--sort", "speed"),
+        ("--filter", "stall_ms>much"),
+        ("--machine", "v99"),
+        ("--link-gbps", "0"),
+    ):
+        done = command("analyze", SLOW, *wrong)
+        assert done.returncode == 2 and wrong[0] in done.stderr and "internal" not in done.stderr
+
+
+def test_out_writes_every_table_and_plot_and_never_into_the_input(tmp_path):
+    assert command("analyze", SLOW, "--out", tmp_path).returncode == 0
+    result = megascale.analyze(SLOW)
+    for name, table in result.tables.items():
+        assert (
+            pyarrow.parquet.read_table(tmp_path / f"{name}.parquet").equals(table)
+            and table.num_rows
+        )
+        assert len((tmp_path / f"{name}.csv").read_text().splitlines()) == table.num_rows + 1
+        assert (
+            name in ("steps", "occurrences", "transfers")
+            or set(table.column_names) <= COLUMNS.keys()
+        )
+    assert all((tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG") for name in NAMES)
+    refused = command("analyze", SLOW, "--out", SLOW / "out")
+    assert refused.returncode == 2 and not (SLOW / "out").exists()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_plot_draws_on_given_axes_and_says_when_there_is_nothing(tmp_path, name):
+    figure = Figure()
+    assert getattr(megascale.analyze(SLOW).plot, name)(ax=figure.subplots()) is figure
+    assert figure.axes[0].has_data()
+    bare = megascale.analyze(traces.save(tmp_path, traces.space([(traces.FUSION, 0, 5)])))
+    assert "no " in getattr(bare.plot, name)().axes[0].texts[0].get_text().lower()
+
+
+def test_names_stay_text(tmp_path):
+    name = "=1+1 <b>*x*|$a^{$ \x1b[2J[red]"
+    send, recv, _, done = traces.collective(name)
+    traces.save(
+        tmp_path / "in",
+        traces.space(*traces.repeated([(send, 0, 1), (recv, 1, 1), (done, 9, 80)], 100)),
+        "@host",
+    )
+    shown = {
+        form: command("analyze", tmp_path / "in", "--format", form, "--by", "host").stdout
+        for form in ("table", "csv", "markdown")
+    }
+    assert not any("\x1b" in text for text in shown.values())
+    assert "[red]" in shown["table"] and r"\<b\>\*x\*\|" in shown["markdown"]
+    assert (
+        command("analyze", tmp_path / "in", "--by", "host", "--out", tmp_path / "out").returncode
+        == 0
+    )
+    for text in (shown["csv"], (tmp_path / "out/collectives.csv").read_text()):
+        [row] = csv.DictReader(io.StringIO(text))
+        assert (row["name"][:5], row["host"]) == ("'=1+1", "'@host")
+    assert "<b>" not in megascale.analyze(tmp_path / "in")._repr_html_()
+
+
+def test_xprof_agrees_and_leaves_no_cache(tmp_path):
+    for host, data in traces.hosts_of("poor_overlap").items():
+        (tmp_path / f"{host}.xplane.pb").write_bytes(data)
+    done = command("analyze", tmp_path, "--verify", "--format", "json", "--by", "core")
+    document = json.loads(done.stdout)
+    assert (done.returncode, document["verify"]["compared"], document["verify"]["differences"]) == (
+        0,
+        12,
+        [],
+    )
+    assert len(list(tmp_path.iterdir())) == 2
+    row = next(row for row in document["collectives"] if row["core"] == 0)
+    row["stall_ms"] += 0.01
+    files = {row["host"]: str(tmp_path / f"{row['host']}.xplane.pb")}
+    [difference] = verify(discover([tmp_path]), files, document["collectives"], set())[
+        "differences"
+    ]
+    assert (difference["name"], difference["column"]) == (row["name"], "stall_ms")
+
+
+def test_raw_events():
+    profile = megascale.load(SLOW)
+    events = profile.events(host=profile.hosts[0], line="XLA Ops", plane="*TPU:0").to_pandas()
+    ours = megascale.analyze(SLOW, by="core").ici.query("host == @profile.hosts[0] and core == 0")
+    assert events.query("category == 'all-reduce'").duration_ps.sum() / 1e9 == approx(
+        ours.total_ms.sum()
+    )
+    actions = profile.events(
+        plane="*Megascale*", stats=["buffer_sizes", "action_duration_ns"]
+    ).to_pandas()
+    assert (
+        actions.buffer_sizes.dropna().str.contains("->").all()
+        and actions.action_duration_ns.max() > 10**6
+    )
+    with pytest.raises(megascale.InputError, match="no such host"):
+        profile.events(host="nobody")
+
+
+def test_export_has_arrows_from_each_send_to_its_recv_done_on_one_clock(tmp_path):
+    out = tmp_path / "trace.json.gz"
+    assert (
+        command(
+            "export", SLOW, "-o", out, "--steps", "1", "--hosts", "*slice0*,*slice1*"
+        ).returncode
+        == 0
+    )
+    events = json.loads(gzip.decompress(out.read_bytes()))["traceEvents"]
+    slices = {(e["pid"], e["tid"], e["ts"]): e for e in events if e["ph"] == "X"}
+    for phase, category in (("s", "host send"), ("f", "host recv-done")):
+        ends = [slices[e["pid"], e["tid"], e["ts"]]["cat"] for e in events if e["ph"] == phase]
+        assert set(ends) == {category} and 2 * 4 * 11 < len(ends) < 2 * 4 * 15  # 13 a step
+    assert min(e["ts"] for e in events if "ts" in e) >= 0
+    slow = [
+        e["args"]["Gbps"]
+        for e in events
+        if (e["ph"], e["pid"]) == ("C", 2) and e["args"]["Gbps"] > 1
+    ]
+    assert 25 < sorted(slow)[len(slow) // 2] < 70  # a third of 80% of 200 Gbps, when it is full
+    true_ms, errors = json.loads(SLOW.with_suffix(".json").read_text())["capture_starts_ms"], []
+    for pid, host in enumerate(["sim-slice0-w-0", "sim-slice1-w-0"], 1):
+        shown = next(
+            e
+            for e in slices.values()
+            if (e["pid"], e["cat"]) == (pid, "host recv-done") and e["dur"] > 99
+        )
+        raw = megascale.load(SLOW).events(host, "XLA Ops").to_pandas()
+        [start_ps] = raw.start_ps[raw.duration_ps == round(shown["dur"] * 1e6)]
+        errors.append(shown["ts"] / 1e3 - start_ps / 1e9 - true_ms[host])
+    assert errors[0] == approx(errors[1], abs=0.2)
+    assert command("export", SLOW, "-o", out, "--steps", "90-99").returncode == 2
+
+
+def test_shrink_keeps_fewer_steps_and_no_names(tmp_path):
+    assert command("shrink", SLOW, "--out", tmp_path, "--steps", "2", "--anonymize").returncode == 0
+    result = megascale.analyze(tmp_path)
+    assert (result.step.count, result.verdict.kind, result.verdict.hosts) == (
+        2,
+        "slow_link",
+        ["host-1"],
+    )
+    content = b"".join(gzip.decompress(file.read_bytes()) for file in tmp_path.iterdir())
+    assert not any(secret in content for secret in (b"sim-", b".py", b"jvp", b"dot_general"))
+    assert "already holds host-0" in command("shrink", SLOW, "--out", tmp_path).stderr
+    assert len(list(tmp_path.iterdir())) == 4
+
+
+@pytest.mark.parametrize("name", ["", *group.commands])
+def test_help_imports_nothing_heavy(name):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "megascale", *name.split(), "--help"],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0 and "Usage: megascale" in done.stdout
+    assert not any(f" {module}\n" in done.stderr for module in ("numpy", "pyarrow", "rich"))
+
+
+def test_analyze_imports_neither_pandas_nor_matplotlib():
+    done = command("analyze", SLOW, "--no-cache", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert (
+        " numpy\n" in done.stderr
+        and "pandas" not in done.stderr
+        and "matplotlib" not in done.stderr
+    )
+
+
+@pytest.mark.parametrize("scanner", ["C", "protobuf"])
+def test_version_names_the_scanner(scanner):
+    assert (
+        f"({scanner} scanner)"
+        in command("--version", env=os.environ | {"MEGASCALE_SCANNER": scanner}).stdout
+    )
+
+
+def start(*arguments, **options):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    return subprocess.Popen([sys.executable, "-m", "megascale", *map(str, arguments)], **options)
+
+
+def test_a_terminal_gets_a_progress_bar():
+    ours, theirs = pty.openpty()
+    start("analyze", SLOW, stderr=theirs, env=os.environ | {"TERM": "xterm"}).communicate()
+    assert b"Reading hosts" in os.read(ours, 1 << 16)
+
+
+def test_a_closed_pipe_and_a_full_disk_give_no_traceback(tmp_path):
+    process = start("analyze", SLOW, "--format", "json")
+    process.stdout.close()
+    assert (process.stderr.read(), process.wait()) == (b"", 141)
+    with open("/dev/full", "w") as full:
+        process = start("analyze", SLOW, stdout=full)
+    assert (
+        process.communicate()[1] == b"megascale: output: No space left on device.\n"
+        and process.returncode == 2
+    )
+
+
+def test_a_write_that_fails_leaves_the_old_output_whole(tmp_path):
+    (tmp_path / "report.html").write_text("old")
+    fixture = ROOT / "tests/released/megascale/shrunk_1"
+
+    def small_disk():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+    done = command("report", fixture, "-o", tmp_path / "report.html", preexec_fn=small_disk)
+    assert (
+        done.returncode == 2
+        and "can't write here" in done.stderr
+        and "Traceback" not in done.stderr
+    )
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_ctrl_c_leaves_no_partial_output(tmp_path):
+    process = start("analyze", SLOW, "--out", tmp_path / "out")
+    while not list(tmp_path.glob("out/.partial-*/*")) and process.poll() is None:
+        time.sleep(0.005)
+    process.send_signal(signal.SIGINT)
+    assert process.communicate() == (b"", b"megascale: interrupted\n") and process.returncode == 130
+    assert not list(tmp_path.iterdir())

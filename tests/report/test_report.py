@@ -1,0 +1,92 @@
+"""The HTML report, in a real browser."""
+
+import shutil
+
+import pytest
+
+from tests import traces
+from tests.traces import SAMPLES, command
+
+HOSTILE = "<img src=x onerror=alert(1)></script>{{7*7}}"
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = (
+        shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("no Chromium")
+    )
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
+
+
+@pytest.fixture
+def open_report(browser, tmp_path):
+    page, trouble = browser.new_page(), []
+    page.on("pageerror", trouble.append)
+    page.on("dialog", trouble.append)
+    page.on("console", trouble.append)
+    page.on("request", lambda r: r.url.startswith(("file:", "data:")) or trouble.append(r.url))
+
+    def opened(profile):
+        assert command("report", profile, "-o", tmp_path / "report.html").returncode == 0
+        page.goto((tmp_path / "report.html").as_uri())
+        return page
+
+    yield opened
+    assert not trouble
+
+
+def first_cells(page):
+    return page.locator("#collectives tbody tr:visible td:first-child").all_inner_texts()
+
+
+def test_it_opens_with_the_verdict_and_sorts_filters_and_drills_down(open_report):
+    page = open_report(SAMPLES / "slow_link")
+    assert "sim-slice1-w-0" in page.locator(".lead").first.inner_text()
+    assert (
+        page.evaluate("[...document.images].filter(image => image.naturalWidth > 500).length") == 8
+    )
+    page.locator("#collectives th", has_text="slack").click()
+    assert first_cells(page)[0] == "all-reduce_0"
+    page.locator("#collectives th", has_text="slack").click()
+    assert first_cells(page)[-1] == "all-reduce_0"
+    page.locator("#collectives input").fill("ONE_TO")
+    assert sorted(first_cells(page)) == ["ppermute.12_0", "ppermute.14_0"]
+    page.locator("#collectives button", has_text="ppermute.14_0").click()
+    opened = page.locator("details[open]").inner_text()
+    assert opened.startswith("ppermute.14_0") and "compile_programs.py:91" in opened
+
+
+def test_a_large_job_with_hostile_names_stays_small_and_usable(open_report, tmp_path):
+    each = [
+        traces.collective(f"c{n}{HOSTILE * (n == 0)}", target="{1,2}x{0:511}", n=n)
+        for n in range(500)
+    ]
+    step = [
+        op
+        for n, (s, r, _, d) in enumerate(each)
+        for op in (
+            (s, 99 * n, 1),
+            (r, 99 * n + 1, 1),
+            (traces.FUSION, 99 * n + 2, 8),
+            (d, 99 * n + 10, 80 - n % 70),
+        )
+    ]
+    data = traces.space(*traces.repeated(step, 50_000, 3)).SerializeToString()
+    (tmp_path / "in").mkdir()
+    for host in range(256):
+        (tmp_path / "in" / f"<b>h{host}.xplane.pb").write_bytes(data)
+    page = open_report(tmp_path / "in")
+    assert (tmp_path / "report.html").stat().st_size < 10_000_000
+    assert (
+        page.locator("#collectives tbody tr").count() == 500
+        and page.locator("b, img:not([alt])").count() == 0
+    )
+    page.locator("#collectives input").fill("onerror")
+    assert first_cells(page) == [f"c0{HOSTILE}"]

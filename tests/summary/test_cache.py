@@ -1,0 +1,75 @@
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import megascale
+from megascale.summary.run import cache, one_host
+from tests import traces
+from tests.traces import SAMPLES, command
+
+SLOW = SAMPLES / "slow_link"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "megascale"
+
+
+def test_a_second_run_reads_no_trace_and_gives_the_same(folder, monkeypatch):
+    first = megascale.analyze(SLOW, cache=False)
+    assert not folder.exists()
+    megascale.analyze(SLOW)
+    monkeypatch.setattr(one_host, "use_trace", None)
+    again = megascale.analyze(SLOW)
+    assert again.to_dict() == first.to_dict()
+    assert again.explain("ppermute.12_0").to_dict() == first.explain("ppermute.12_0").to_dict()
+    assert all(table.equals(first.tables[name]) for name, table in again.tables.items())
+
+
+def test_a_changed_file_is_read_again_even_with_its_old_size_and_time(tmp_path):
+    for duration in (5, 6):
+        file = (
+            traces.save(tmp_path / "in", traces.space([(traces.PSUM, 0, duration)]))
+            / "host.xplane.pb"
+        )
+        os.utime(file, ns=(1, 1))
+        assert megascale.analyze(file).to_dict()["ici"][0]["total_ms"] == duration / 1000
+
+
+def test_a_damaged_or_unwritable_cache_changes_nothing(folder):
+    expected = megascale.analyze(SLOW).to_dict()
+    damages = (
+        lambda d: b"",
+        lambda d: d[: len(d) // 2],
+        lambda d: b"junk" * 99,
+        lambda d: d[:9000] + b"\xff" * 8 + d[9008:],
+    )
+    for file, damage in zip(folder.iterdir(), damages, strict=True):
+        file.write_bytes(damage(file.read_bytes()))
+    assert not any(cache.load(file.stem) for file in folder.iterdir())
+    assert megascale.analyze(SLOW).to_dict() == expected
+    assert all(cache.load(file.stem) for file in folder.iterdir())
+    shutil.rmtree(folder)
+    folder.write_text("a file in its way")
+    assert megascale.analyze(SLOW).to_dict() == expected
+
+
+def test_it_is_bounded_and_clears_what_a_kill_left(folder, monkeypatch):
+    folder.mkdir(parents=True)
+    for name, size in (("old.npz", 1 << 20), ("killed.partial", 10)):
+        (folder / name).write_bytes(bytes(size))
+        os.utime(folder / name, (1, 1))
+    monkeypatch.setenv("MEGASCALE_CACHE_MB", "1")
+    megascale.analyze(SLOW)
+    assert sorted(len(file.name) for file in folder.iterdir()) == [44] * 4
+
+
+def test_runs_side_by_side_agree():
+    with ThreadPoolExecutor(4) as pool:
+        runs = list(pool.map(lambda _: command("analyze", SLOW, "--format", "json"), range(4)))
+    assert {(run.returncode, run.stderr) for run in runs} == {(0, "")} and len(
+        {run.stdout for run in runs}
+    ) == 1
