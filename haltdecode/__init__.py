@@ -12,13 +12,18 @@ from megascale._common.errors import InputError
 
 if TYPE_CHECKING:
     from haltdecode.api import decode
-    from haltdecode.findings import Evidence, Finding
+    from haltdecode.model.findings import Evidence, Finding
     from haltdecode.result import Result
 
 __all__ = ["Evidence", "Finding", "InputError", "Result", "__version__", "decode"]
 
 # Imported on first use, so that `haltdecode --help` starts at once.
-_HOMES = {"decode": "api", "Evidence": "findings", "Finding": "findings", "Result": "result"}
+_HOMES = {
+    "decode": "api",
+    "Evidence": "model.findings",
+    "Finding": "model.findings",
+    "Result": "result",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -5,17 +5,20 @@ import re
 import traceback
 from collections.abc import Iterable, Sequence
 
-from haltdecode import catalog as catalogs
-from haltdecode import ranking
-from haltdecode.catalog import Catalog
 from haltdecode.gpu import coverage, triage
 from haltdecode.gpu.devices import Fleet
+from haltdecode.match import catalog as catalogs
+from haltdecode.match.catalog import Catalog
+from haltdecode.match.logs import LogReader
+from haltdecode.model.clock import Time
+from haltdecode.model.names import natural
+from haltdecode.model.outcome import Host
+from haltdecode.model.readings import Readings
+from haltdecode.ranking.notes import notes as ranking_notes
+from haltdecode.ranking.order import rank
 from haltdecode.read import files
 from haltdecode.read import inventory as inventories
-from haltdecode.read.clock import Time
-from haltdecode.read.readings import Readings
-from haltdecode.read.sources import natural
-from haltdecode.result import Host, Result
+from haltdecode.result import Result
 from haltdecode.tpu import group
 from megascale._common.output import StrPath
 
@@ -72,8 +75,8 @@ def run(
 ) -> tuple[Result, Readings]:
     catalog = catalogs.load(signatures)
     racks = inventories.read(os.fspath(inventory)) if inventory else {}
-    readings = files.read(paths, texts, catalog)
-    readings.racks = racks
+    readings = Readings(racks=racks)
+    files.read(paths, texts, readings, LogReader(catalog, readings).read)
     if since:
         readings.drop_events_before(since)
     return _analyze(readings, catalog, list(dumps)), readings
@@ -96,8 +99,8 @@ def _paths(given: StrPath | Iterable[StrPath]) -> list[str]:
 def _analyze(readings: Readings, catalog: Catalog, dumps: list[str]) -> Result:
     fleet = Fleet(readings)
     on_gpus = triage.incidents(readings, fleet, catalog.entries)
-    ranked = ranking.rank(group.incidents(readings.events, catalog) + on_gpus)
-    notes = ranking.notes(ranked, readings) + coverage.history(fleet)
+    ranked = rank(group.incidents(readings.events, catalog) + on_gpus)
+    notes = ranking_notes(ranked, readings) + coverage.history(fleet)
     if dumps:
         from haltdecode.tpu import dumps as hlo
 

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
-from haltdecode.catalog import Entry
-from haltdecode.incidents import Incident
-from haltdecode.read.clock import gap_s
-from haltdecode.read.events import Event
+from haltdecode.model.clock import gap_s
+from haltdecode.model.entry import Entry
+from haltdecode.model.events import Event
+from haltdecode.model.incidents import Incident
 
 APPLICATION_GAP_S = 60
 # A hung GPU goes on printing for minutes. Only a longer pause means that it failed anew.

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from haltdecode.gpu.xid import Entries
-from haltdecode.incidents import Incident
-from haltdecode.read.readings import Check
+from haltdecode.model.incidents import Incident
+from haltdecode.model.readings import Check
 
 _PERSISTENCE_MODE, _CONFIGURATION = "29", "5"
 _PREREQUISITE = re.compile(

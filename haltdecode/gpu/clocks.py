@@ -7,9 +7,9 @@ from statistics import median, median_high
 from haltdecode.gpu import thresholds
 from haltdecode.gpu.devices import Device, shown
 from haltdecode.gpu.xid import Entries
-from haltdecode.incidents import Incident
+from haltdecode.model.incidents import Incident
+from haltdecode.model.readings import Sample
 from haltdecode.read import signals
-from haltdecode.read.readings import Sample
 
 _HEAT = ("gpu_temp_c", "memory_temp_c", "temp_margin_c")
 _CONTEXT = ("throttle_mask", *_HEAT, "sm_clock_mhz", "max_sm_clock_mhz", "power_w")

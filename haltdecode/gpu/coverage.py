@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from haltdecode.gpu import clocks, memory
 from haltdecode.gpu.devices import Device, Fleet, shown
-from haltdecode.incidents import listed
-from haltdecode.read.readings import Readings
+from haltdecode.model.names import listed
+from haltdecode.model.readings import Readings
 from megascale._common.text import count
 
 

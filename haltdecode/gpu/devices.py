@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from haltdecode.catalog import Entry
-from haltdecode.findings import Evidence
-from haltdecode.incidents import Incident
-from haltdecode.read.clock import gap_s
-from haltdecode.read.events import Event
-from haltdecode.read.readings import Readings, Sample
+from haltdecode.model.clock import gap_s
+from haltdecode.model.entry import Entry
+from haltdecode.model.events import Event
+from haltdecode.model.findings import Evidence
+from haltdecode.model.incidents import Incident
+from haltdecode.model.readings import Readings, Sample
 
 _PCI = re.compile(r"(?:([0-9a-f]{4,8}):)?(?:0x)?([0-9a-f]{2}):(?:0x)?([0-9a-f]{2})(?:\.\w+)?")
 _SHOWN = ("pci", "uuid", "model", "serial", "driver", "firmware")

@@ -7,9 +7,9 @@ from haltdecode.gpu import thresholds
 from haltdecode.gpu.bursts import APPLICATION_GAP_S, counted
 from haltdecode.gpu.devices import Fleet, address
 from haltdecode.gpu.xid import Entries
-from haltdecode.incidents import Incident
-from haltdecode.read.clock import gap_s
-from haltdecode.read.events import Event
+from haltdecode.model.clock import gap_s
+from haltdecode.model.events import Event
+from haltdecode.model.incidents import Incident
 
 # Bridges, and the drivers and vendors of GPUs, NVSwitches and cluster NICs.
 _BRIDGE = "pcieport"

@@ -9,9 +9,9 @@ from haltdecode.gpu import thresholds
 from haltdecode.gpu.clocks import is_loaded
 from haltdecode.gpu.devices import Device, shown
 from haltdecode.gpu.xid import Entries
-from haltdecode.incidents import Incident
-from haltdecode.read.clock import gap_s
-from haltdecode.read.readings import Sample, Topology
+from haltdecode.model.clock import gap_s
+from haltdecode.model.incidents import Incident
+from haltdecode.model.readings import Sample, Topology
 
 # Boards that are always wired with NVLink. On a PCIe card, a bridge is optional.
 _ALWAYS_LINKED = re.compile(

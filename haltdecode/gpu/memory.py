@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from haltdecode.gpu import thresholds
 from haltdecode.gpu.devices import Device, shown
 from haltdecode.gpu.xid import Entries
-from haltdecode.incidents import Incident
+from haltdecode.model.incidents import Incident
 
 _ROWS = ("remapped_uncorrectable", "remapped_correctable")
 _PAGES = ("retired_single_bit", "retired_double_bit")

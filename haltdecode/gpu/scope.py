@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from haltdecode.gpu.devices import Fleet
-from haltdecode.incidents import Incident
+from haltdecode.model.incidents import Incident
 
 _ADVICE = {
     "gpu": "",

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from haltdecode.gpu.xid import Entries
-from haltdecode.incidents import Incident, listed
-from haltdecode.read.clock import gap_s
-from haltdecode.read.events import Event
+from haltdecode.model.clock import gap_s
+from haltdecode.model.events import Event
+from haltdecode.model.incidents import Incident
+from haltdecode.model.names import listed
 
 # NCCL waits 10 to 30 minutes by default, and hosts' clocks differ a little.
 _LONGEST_WAIT_S, _CLOCK_SKEW_S = 2 * 3600, 120

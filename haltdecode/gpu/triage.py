@@ -6,10 +6,10 @@ from dataclasses import replace
 from haltdecode.gpu import checks, clocks, kernel, links, memory, scope, timeouts, xid
 from haltdecode.gpu.bursts import FAILURE_GAP_S, are_near
 from haltdecode.gpu.devices import Fleet
-from haltdecode.incidents import Incident
-from haltdecode.read.clock import gap_s
-from haltdecode.read.events import Event
-from haltdecode.read.readings import Readings
+from haltdecode.model.clock import gap_s
+from haltdecode.model.events import Event
+from haltdecode.model.incidents import Incident
+from haltdecode.model.readings import Readings
 
 _EARLIER_BOOT_RANK = 50
 

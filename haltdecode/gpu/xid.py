@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from haltdecode.catalog import Entry
-from haltdecode.findings import ACTIONS
 from haltdecode.gpu import thresholds
 from haltdecode.gpu.bursts import APPLICATION_GAP_S, FAILURE_GAP_S, are_near, bursts, counted
 from haltdecode.gpu.devices import Device, Fleet
-from haltdecode.incidents import Incident
-from haltdecode.read.events import Event
+from haltdecode.model.entry import Entry
+from haltdecode.model.events import Event
+from haltdecode.model.findings import ACTIONS
+from haltdecode.model.incidents import Incident
 
 Entries = dict[str, Entry]
 

@@ -1,1 +1,1 @@
-"""Files to log events and tool readings, each with its host, time, file and line."""
+"""Turn files into log records and tool readings, each with its host, time, file and line."""

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from haltdecode.read.readings import Readings
-from haltdecode.read.sources import Source
+from haltdecode.model.events import Source
+from haltdecode.model.readings import Readings
 from megascale._common.errors import InputError
 
 VERSION_KEY = "haltdecode_bundle"

@@ -7,8 +7,10 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from haltdecode.read import clock, signals
-from haltdecode.read.readings import Check, Lines, Origin, Readings, Sample, thinned
+from haltdecode.model import clock
+from haltdecode.model.readings import Check, Lines, Origin, Readings, Sample
+from haltdecode.read import signals
+from haltdecode.read.thinning import thinned
 from megascale._common.errors import InputError
 
 _METRIC = re.compile(r"\s*DCGM_FI_DEV_(\w+)\s*\{(.*)\}\s+(\S+)(?:\s+(\d{1,16}))?\s*$")

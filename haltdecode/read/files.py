@@ -7,12 +7,12 @@ from contextlib import closing
 from itertools import chain
 from typing import BinaryIO
 
-from haltdecode.catalog import Catalog
-from haltdecode.findings import Problem
-from haltdecode.read import bundle, clock, dcgm, encoding, exports, hosts, smi, sources, tables
-from haltdecode.read.logs import LogReader
-from haltdecode.read.readings import Origin, Readings
-from haltdecode.read.sources import Source
+from haltdecode.model import clock
+from haltdecode.model.events import Source
+from haltdecode.model.findings import Problem
+from haltdecode.model.readings import Origin, Readings
+from haltdecode.read import bundle, dcgm, encoding, exports, hosts, smi, sources, tables
+from haltdecode.read.sources import Reader
 from haltdecode.read.wrappers import unwrap
 from megascale._common import streams
 from megascale._common.errors import InputError
@@ -27,16 +27,17 @@ _KERNEL = re.compile(rb"^(?:\[ *\d+\.\d{6}\]|kern *:|\d+,\d+,\d+,-)| kernel: |NV
 _HEAD_LINES = 12
 
 
-def read(paths: list[str], texts: list[tuple[str, bytes]], catalog: Catalog) -> Readings:
-    """`texts` are named logs that are already in memory."""
-    reader = _Reader(catalog)
+def read(
+    paths: list[str], texts: list[tuple[str, bytes]], readings: Readings, read_log: Reader
+) -> None:
+    """Fill `readings`. `texts` are named logs that are in memory, and `read_log` takes log text."""
+    reader = _Reader(readings, read_log)
     sources.visit(paths, reader.read, reader.complain)
     for name, data in texts:
         try:
             sources.unpack(Source(name, (name,)), io.BytesIO(data), reader.read, reader.complain)
         except InputError as error:
             reader.complain(error)
-    readings = reader.readings
     if not readings.sources:
         raise _nothing_read(reader.errors)
     hosts.settle(readings.sources)
@@ -46,7 +47,6 @@ def read(paths: list[str], texts: list[tuple[str, bytes]], catalog: Catalog) -> 
             clock.near(event.time, year),
             clock.near(event.last_time, year),
         )
-    return readings
 
 
 def _nothing_read(errors: list[InputError]) -> InputError:
@@ -59,10 +59,10 @@ def _nothing_read(errors: list[InputError]) -> InputError:
 
 
 class _Reader:
-    def __init__(self, catalog: Catalog):
-        self.readings = Readings()
+    def __init__(self, readings: Readings, read_log: Reader):
+        self.readings = readings
         self.errors: list[InputError] = []
-        self._logs = LogReader(catalog, self.readings)
+        self._read_log = read_log
 
     def complain(self, error: InputError) -> None:
         problem = Problem(error.kind, error.file, error.message)
@@ -85,18 +85,16 @@ class _Reader:
     def _dispatch(self, source: Source, head: bytes, stream: BinaryIO) -> None:
         origin = Origin(source)
         if _is_json_document(head, source.name):
-            self._logs.read(source, streams.from_chunks(self._json(source, stream)))
+            self._read_log(source, streams.from_chunks(self._json(source, stream)))
         elif _XML.match(head):
             smi.query_xml(stream, origin, self.readings)
         elif (gpus := tables.find_header(head, smi.is_csv_header)) and tables.fills(head, gpus):
             strays = smi.query_csv(stream, gpus, origin, self.readings)
             entries = (exports.as_line({"message": text}, line) for line, text in strays)
             titles = head.split(b"\n")[: gpus.line - 1]
-            self._logs.read(
-                source, streams.from_chunks(chain((t + b"\n" for t in titles), entries))
-            )
+            self._read_log(source, streams.from_chunks(chain((t + b"\n" for t in titles), entries)))
         elif header := tables.find_header(head, exports.is_log_header):
-            self._logs.read(
+            self._read_log(
                 source, streams.from_chunks(exports.csv_entries(stream, header, source.name))
             )
         elif not gpus and smi.is_headerless_csv(head):
@@ -106,7 +104,7 @@ class _Reader:
             if gpus:
                 self._opening_table(head, gpus, origin)
             _look_over(source, head)
-            self._logs.read(source, stream)
+            self._read_log(source, stream)
 
     def _opening_table(self, head: bytes, header: tables.Header, origin: Origin) -> None:
         """The rows up to the first line of the log that follows them."""

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 
-from haltdecode.read.sources import Source
+from haltdecode.model.events import Source
 
 _EXTENSIONS = re.compile(
     r"(?:\.(?:log|txt|out|err|stdout|stderr|jsonl?|ndjson|[ct]sv|xml|prom|ipynb|gz|tgz|xz|zstd?"

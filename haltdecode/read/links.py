@@ -2,7 +2,7 @@
 
 import re
 
-from haltdecode.read.readings import Lines, Origin, Readings, Sample, Topology
+from haltdecode.model.readings import Lines, Origin, Readings, Sample, Topology
 from haltdecode.read.smi import PCI
 
 PCIE_GT_PER_S = {1: 2.5, 2: 5.0, 3: 8.0, 4: 16.0, 5: 32.0, 6: 64.0}

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from hashlib import blake2b
 
+from haltdecode.model.events import Record
 from haltdecode.read.blocks import Block
 from haltdecode.read.limits import LINE_PIECE_BYTES as PIECE
-from haltdecode.read.wrappers import Record, plain, unwrap
+from haltdecode.read.wrappers import plain, unwrap
 
 LINES_BEFORE = 4
 LINES_AFTER = 24

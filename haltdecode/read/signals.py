@@ -7,8 +7,8 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from haltdecode.findings import Evidence
-from haltdecode.read.readings import Sample
+from haltdecode.model.findings import Evidence
+from haltdecode.model.readings import Sample
 
 _UNKNOWN = re.compile(
     r"|-+|#?n/?a|nan|null|none|\[.*\]|not (?:supported|available|found)|unknown.*|err!|error"

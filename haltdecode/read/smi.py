@@ -5,9 +5,11 @@ from collections.abc import Generator
 from typing import BinaryIO
 from xml.sax import ContentHandler, SAXParseException
 
-from haltdecode.findings import Problem
-from haltdecode.read import clock, limits, signals, tables
-from haltdecode.read.readings import Lines, Origin, Readings, Sample, thinned
+from haltdecode.model import clock
+from haltdecode.model.findings import Problem
+from haltdecode.model.readings import Lines, Origin, Readings, Sample
+from haltdecode.read import limits, signals, tables
+from haltdecode.read.thinning import thinned
 from megascale._common import streams
 from megascale._common.errors import InputError
 

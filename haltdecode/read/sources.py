@@ -1,52 +1,22 @@
 """Turn what the user named into files: folders, archives, buckets and standard input."""
 
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
+from haltdecode.model.events import Source
+from haltdecode.model.names import natural
 from megascale._common import archives, limits, remote, streams
 from megascale._common.errors import InputError
 
 STDIN = "-"
 
 
-@dataclass(eq=False)
-class Source:
-    """One file. `host` is settled once all files are known; see `hosts.py`."""
-
-    name: str
-    parts: tuple[str, ...]  # the folders from the one that was given, then the file's name
-    host: str = ""
-    is_named: bool = False  # `host` comes from content, not from a file's name
-    is_bundled: bool = False
-    attempt: str | None = None
-    own_host: str | None = None  # the file says that it is all about this host
-    wrapper_hosts: set[str] = field(default_factory=set)
-    formats: set[str] = field(default_factory=set)
-
-    def host_of(self, wrapper_host: str | None) -> str:
-        """A bundle is of one host, whatever its kernel or its exporter calls that host."""
-        return self.host if self.is_bundled or not wrapper_host else wrapper_host
-
-    @property
-    def folder(self) -> str:
-        return os.path.dirname(self.name)
-
-
 Reader = Callable[[Source, BinaryIO], None]
 Complain = Callable[[InputError], None]
-
-
-def natural(name: str) -> list[tuple[int, str]]:
-    """A sort key that puts s2 before s10."""
-    return [
-        (int(digits or -1), text) for digits, text in re.findall(r"([0-9]{1,18})|([^0-9]+)", name)
-    ]
 
 
 def visit(paths: list[str], read: Reader, complain: Complain) -> None:

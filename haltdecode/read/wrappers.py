@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from haltdecode.read import clock
-from haltdecode.read.clock import CLOCK, CTIME, ISO, MONTH, Time
+from haltdecode.model import clock
+from haltdecode.model.clock import CLOCK, CTIME, ISO, MONTH
+from haltdecode.model.events import Record
 
 # Real escapes, and the spellings that syslog, `cat -v` and JSON leave of them.
 _ESCAPE = re.compile(
@@ -69,33 +70,6 @@ _LAST_HOST_KEYS = ("resource.labels.worker_id", "resource.labels.instance_id")
 _TIME_KEYS = ("timestamp", "time", "@timestamp", "receiveTimestamp")
 ENTRY_KEYS = (*_TEXT_KEYS, *_POD_KEYS, *_HOST_KEYS, *_NODE_KEYS, *_LAST_HOST_KEYS, *_TIME_KEYS)
 LINE_KEY = "haltdecode.line"  # where an entry stood before we rewrote it as one line
-
-
-@dataclass(slots=True)
-class Record:
-    """One line of text, and what its wrappers said."""
-
-    text: str
-    line: int = 0
-    host: str | None = None
-    is_pod: bool = False
-    machine: str | None = None  # the node under a pod
-    rank: str | None = None  # PyTorch's
-    task: str | None = None  # Slurm's, which may be on any host
-    stream: tuple[str, ...] = ()  # equal for the lines of one process
-    header: str | None = None
-    stamp: Mapping[str, str | None] | Time | None = None
-    is_export: bool = False  # such entries may come newest first
-    covers_next: bool = False  # a line with no prefix after this one is from the same host
-    width: int = 0  # as printed, to tell where a terminal folded it
-    is_cut: bool = False  # the next record goes on in mid-word
-    weight: int = 1  # how many lines it stands for; 0 if it is only context
-
-    @property
-    def time(self) -> Time | None:
-        if self.stamp is None or isinstance(self.stamp, Time):
-            return self.stamp
-        return clock.from_parts(self.stamp)
 
 
 def plain(text: str) -> str:

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from haltdecode import catalog
-from haltdecode.catalog import Entry
 from haltdecode.gpu import thresholds, xid
-from haltdecode.incidents import filled
+from haltdecode.match import catalog
+from haltdecode.model.entry import Entry
+from haltdecode.model.incidents import filled
 
 _SPIKE = "5m"
 _HOST = "Hostname, hostname"  # the exporter renamed the label

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass, field
 
-from haltdecode.findings import ACTIONS, Finding
+from haltdecode.model.findings import ACTIONS, Finding
+from haltdecode.model.outcome import Outcome
 from haltdecode.recovery import runbook
 from haltdecode.recovery.runbook import Node, Step
-from haltdecode.result import Result
 from megascale._common.text import count
 
 SCHEMA_VERSION = 1
@@ -42,7 +42,7 @@ class Plan:
     job_advice: list[str] = field(default_factory=list)
 
 
-def make(result: Result, limits: Limits, scheduler: str) -> Plan:
+def make(result: Outcome, limits: Limits, scheduler: str) -> Plan:
     nodes, advice = _affected(result)
     fleet_size = max(limits.fleet_size or len(result.hosts), len(nodes))
     plan = Plan(
@@ -99,7 +99,7 @@ def _for_node(
     )
 
 
-def _affected(result: Result) -> tuple[dict[Node, list[Finding]], list[str]]:
+def _affected(result: Outcome) -> tuple[dict[Node, list[Finding]], list[str]]:
     """The nodes to take out, worst first, and the remedies that take none out."""
     named_by = {host.name: host.named_by for host in result.hosts}
     nodes: dict[str, tuple[Node, list[Finding]]] = {}

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from haltdecode.findings import Finding
+from haltdecode.model.findings import Finding
 from megascale._common.text import one_line
 
 _DEVICE = re.compile(

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from haltdecode.gpu.devices import Device, Fleet, shown
-from haltdecode.incidents import listed
-from haltdecode.read.readings import Readings
-from haltdecode.result import Result
+from haltdecode.model.names import listed
+from haltdecode.model.outcome import Outcome
+from haltdecode.model.readings import Readings
 from megascale._common.text import count
 
 _NEEDED_TESTS = ("memory", "pcie")
@@ -24,7 +24,7 @@ class Condition:
     detail: str
 
 
-def conditions(result: Result, readings: Readings) -> list[Condition]:
+def conditions(result: Outcome, readings: Readings) -> list[Condition]:
     gpus = [d for d in Fleet(readings).devices if d.labels.keys() & {"uuid", "pci"} or d.samples]
     named = [host.name for host in result.hosts if host.named_by != "file"]
     faults = list(dict.fromkeys(f.title for f in result.findings if f.action != "monitor"))

@@ -2,10 +2,10 @@
 
 import re
 
-from haltdecode import catalog
-from haltdecode.findings import Finding
+from haltdecode.match import catalog
+from haltdecode.model.findings import Finding
+from haltdecode.model.outcome import Outcome
 from haltdecode.report.documents import fenced
-from haltdecode.result import Result
 from megascale._common.text import count
 
 HEADING = "# TPU core halt"
@@ -37,7 +37,7 @@ _MASKS = (
 class _Masker:
     """Hosts get numbers, so that the report still shows which lines came from the same one."""
 
-    def __init__(self, result: Result):
+    def __init__(self, result: Outcome):
         names = [finding.host for finding in result.findings] + [host.name for host in result.hosts]
         for finding in result.findings:
             names += filter(None, [finding.machine])
@@ -66,13 +66,13 @@ class _Masker:
         return "".join(parts)
 
 
-def subject(result: Result) -> Finding | None:
+def subject(result: Outcome) -> Finding | None:
     """The halt to report. A follow-on error of something else is not XLA's bug."""
     fitting = [finding for finding in result.findings if finding.scenario in _SCENARIOS]
     return next((f for f in fitting if not f.secondary or f is result.root_cause), None)
 
 
-def draft(result: Result, halt: Finding) -> str:
+def draft(result: Outcome, halt: Finding) -> str:
     mask = _Masker(result)
     hosts = {finding.host for finding in result.findings if finding.title == halt.title}
     others = dict.fromkeys(

@@ -3,8 +3,8 @@
 import re
 from html import escape
 
+from haltdecode.model.outcome import Outcome
 from haltdecode.report import rows
-from haltdecode.result import Result
 from megascale._common.text import markdown as as_markdown
 from megascale._common.text import markdown_table, one_line
 
@@ -16,7 +16,7 @@ def fenced(lines: list[str]) -> str:
     return f"{fence}text\n{text}\n{fence}\n"
 
 
-def _lists(result: Result) -> dict[str, list[str]]:
+def _lists(result: Outcome) -> dict[str, list[str]]:
     lists = {
         "Notes": result.notes,
         "Not covered by this evidence": result.not_covered,
@@ -27,7 +27,7 @@ def _lists(result: Result) -> dict[str, list[str]]:
     return {title: items for title, items in lists.items() if items}
 
 
-def markdown(result: Result) -> str:
+def markdown(result: Outcome) -> str:
     parts = [f"## {as_markdown(rows.headline(result))}\n"]
     if root := result.root_cause:
         parts.append(
@@ -51,7 +51,7 @@ def markdown(result: Result) -> str:
     return "\n".join(parts)
 
 
-def html(result: Result) -> str:
+def html(result: Outcome) -> str:
     """Colours are inherited, to suit light and dark themes."""
 
     def text(value: str) -> str:

@@ -6,9 +6,10 @@ import re
 from rich.console import RenderableType
 from rich.text import Text
 
-from haltdecode.catalog import Catalog, Entry
 from haltdecode.gpu import xid
-from haltdecode.incidents import filled
+from haltdecode.match.catalog import Catalog
+from haltdecode.model.entry import Entry
+from haltdecode.model.incidents import filled
 from haltdecode.report.terminal import pairs, render
 from megascale._common.errors import InputError
 from megascale._common.text import one_line

@@ -4,11 +4,11 @@ import json
 import warnings
 from pathlib import Path
 
+from haltdecode.model.outcome import Outcome
 from haltdecode.report import documents, prometheus, rows
-from haltdecode.result import Result
 
 
-def render(result: Result, form: str) -> str:
+def render(result: Outcome, form: str) -> str:
     if form == "json":
         return json.dumps(result.to_dict(), indent=2) + "\n"
     if form == "csv":
@@ -22,7 +22,10 @@ def render(result: Result, form: str) -> str:
     return terminal.as_text(result, for_terminal=True)
 
 
-def write_folder(result: Result, folder: Path) -> None:
+def write_folder(result: Outcome, folder: Path) -> None:
+    from haltdecode.report.plots import Plots
+
+    plots = Plots(result)
     for name, form in (
         ("findings.json", "json"),
         ("findings.csv", "csv"),
@@ -31,5 +34,5 @@ def write_folder(result: Result, folder: Path) -> None:
         (folder / name).write_text(render(result, form), "utf-8", errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a host's name in a script that the font lacks
-        result.plot.kinds().savefig(folder / "incidents_by_kind.png")
-        result.plot.timeline().savefig(folder / "timeline.png")
+        plots.kinds().savefig(folder / "incidents_by_kind.png")
+        plots.timeline().savefig(folder / "timeline.png")

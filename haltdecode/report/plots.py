@@ -7,8 +7,8 @@ from matplotlib import colormaps, dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from haltdecode.findings import Finding
-from haltdecode.read.clock import Time
+from haltdecode.model.clock import Time
+from haltdecode.model.outcome import Outcome
 from megascale._common.text import count, one_line
 
 _CAUSE, _FOLLOW_ON = "#c0392b", "#9aa5b1"
@@ -44,8 +44,8 @@ def _say(ax: Axes, text: str) -> None:
 
 
 class Plots:
-    def __init__(self, findings: list[Finding], moments: list[list[Time]]):
-        self._findings, self._moments = findings, moments
+    def __init__(self, result: Outcome):
+        self._findings, self._moments = result.findings, result._moments
 
     def kinds(self, ax: Axes | None = None) -> Figure:
         """Incidents of each kind, in order of rank."""

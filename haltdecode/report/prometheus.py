@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from haltdecode.result import Result
+from haltdecode.model.outcome import Outcome
 from megascale._common.text import one_line
 
 _FIELDS = ("uuid", "pci", "xid", "gpu_index")
 
 
-def metrics(result: Result) -> str:
+def metrics(result: Outcome) -> str:
     series: Counter[str] = Counter()
     for finding in result.findings:
         labels = {

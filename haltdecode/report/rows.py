@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from haltdecode.findings import Finding
-from haltdecode.incidents import listed
-from haltdecode.result import Result
+from haltdecode.model.findings import Finding
+from haltdecode.model.names import listed
+from haltdecode.model.outcome import Outcome
 from megascale._common.text import count, csv_text
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def summary(findings: list[Finding]) -> list[tuple[str, ...]]:
     ]
 
 
-def headline(result: Result) -> str:
+def headline(result: Outcome) -> str:
     if not (root := result.root_cause):
         skipped = f", with {count(len(result.problems), 'problem')} in reading" * bool(
             result.problems

@@ -11,8 +11,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from haltdecode.model.outcome import Outcome
 from haltdecode.report import rows
-from haltdecode.result import Result
 from megascale._common.text import one_line, printable
 
 _MAX_ROWS = 30
@@ -42,7 +42,7 @@ def pairs(items: Iterable[tuple[str, str]]) -> RenderableType:
     return Padding(grid, (0, 0, 0, 2))
 
 
-def as_text(result: Result, for_terminal: bool = False) -> str:
+def as_text(result: Outcome, for_terminal: bool = False) -> str:
     root = result.root_cause
     colour = "bold" if not root else "bold yellow" if root.secondary else "bold red"
     parts: list[RenderableType] = [Text(one_line(rows.headline(result)), colour)]
@@ -74,7 +74,7 @@ def as_text(result: Result, for_terminal: bool = False) -> str:
     return render(parts, for_terminal)
 
 
-def _table(result: Result) -> list[RenderableType]:
+def _table(result: Outcome) -> list[RenderableType]:
     table, summary = (
         Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False),
         rows.summary(result.findings),

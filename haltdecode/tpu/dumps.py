@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice, zip_longest
 from pathlib import Path
 
-from haltdecode.incidents import Incident
+from haltdecode.model.incidents import Incident
 from megascale._common.streams import decompressed
 from megascale._common.text import count
 from megascale.hlo import Computation, Dump, Instruction, Module, load_dump, origin

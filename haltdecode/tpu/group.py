@@ -3,10 +3,11 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from haltdecode.catalog import Catalog
-from haltdecode.incidents import Incident, listed
-from haltdecode.read.clock import Time, gap_s
-from haltdecode.read.events import Event
+from haltdecode.match.catalog import Catalog
+from haltdecode.model.clock import Time, gap_s
+from haltdecode.model.events import Event
+from haltdecode.model.incidents import Incident
+from haltdecode.model.names import listed
 from haltdecode.read.hosts import across_attempts
 
 # One failure prints for a minute or so. After a longer pause, the job has started again.

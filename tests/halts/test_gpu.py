@@ -1,7 +1,5 @@
 """GPU rules. A name that begins test_rule_N tests rule N of the table in docs/gpu-faults.md."""
 
-
-
 import json
 import re
 

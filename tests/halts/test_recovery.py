@@ -1,7 +1,5 @@
 """Plans, verdicts, collection and alert rules. Every command here is a stand-in."""
 
-
-
 import json
 import os
 import re
@@ -12,7 +10,7 @@ import tarfile
 import pytest
 
 import haltdecode
-from haltdecode import catalog
+from haltdecode.match import catalog
 from tests.halts.support import CASES, ROOT, SAMPLES, invoke, query_csv, uuid, valid, write, xid
 
 DIAG = (CASES / "gpu/g33.txt").read_text()

@@ -1,11 +1,9 @@
 """The forms of each TPU fault that the cases lack, and reasoning across hosts and attempts."""
 
-
-
 import pytest
 
 import haltdecode
-from haltdecode import catalog
+from haltdecode.match import catalog
 from tests.halts.support import LEAD, PEER_LOST, SAMPLES, fatal, glog, halt, invoke, write
 
 DIGEST = (

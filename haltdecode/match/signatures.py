@@ -1,18 +1,15 @@
-"""Match signatures in passages, and fold the copies of each event so that memory stays bounded."""
+"""Match the catalog's signatures in a passage of a log, and return an event for each match."""
 
 import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate, pairwise, zip_longest
 
-from haltdecode.catalog import Catalog, Signature
-from haltdecode.findings import Evidence
-from haltdecode.read import limits
-from haltdecode.read.clock import Time, gap_s
-from haltdecode.read.sources import Source
-from haltdecode.read.wrappers import Record
+from haltdecode.match.catalog import Catalog, Signature
+from haltdecode.model.events import Event, Record, Source
+from haltdecode.model.findings import Evidence
 
 EVIDENCE_CHARS = 1000
 _MESSAGE_CHARS = 6000
@@ -23,29 +20,6 @@ _NEW_MESSAGE = re.compile(
     r"Traceback \(most|During handling of the above|The above exception|=== Source Location"
 )
 _RAY_FOLD = re.compile(r"\[repeated (\d+)x across cluster\]")
-
-
-@dataclass(slots=True)
-class Event:
-    """A signature's match, and the copies that followed it closely."""
-
-    entry: str
-    fields: dict[str, str]
-    evidence: list[Evidence]
-    source: Source
-    wrapper: Record
-    time: Time | None
-    last_time: Time | None
-    copies: int
-    distinct: tuple[str, ...]  # the fields that tell two faults of this signature apart
-
-    @property
-    def is_clue(self) -> bool:
-        return self.entry.startswith("clue:")
-
-    @property
-    def host(self) -> str:
-        return self.source.host_of(self.wrapper.host)
 
 
 class _Text:
@@ -212,41 +186,3 @@ def _groups(match: re.Match[str]) -> dict[str, str]:
 def _quote(source: Source, record: Record, column: int) -> Evidence:
     start = max(0, column - 200) if len(record.text) > EVIDENCE_CHARS else 0
     return Evidence(source.name, record.line, record.text[start : start + EVIDENCE_CHARS].strip())
-
-
-class Folder:
-    """Keeps one file's events. Of a long run of one fault it keeps the changes and the pauses."""
-
-    def __init__(self) -> None:
-        self._groups: dict[tuple[object, ...], dict[tuple[object, ...], list[Event]]] = {}
-        self.is_over_limit = False
-
-    def add(self, event: Event) -> None:
-        key: tuple[object, ...] = (event.entry, event.wrapper.host, event.wrapper.task)
-        if key not in self._groups and len(self._groups) >= limits.MAX_HOSTS:
-            key, self.is_over_limit = (event.entry,), True
-        faults = self._groups.setdefault(key, {})
-        fault: tuple[object, ...] = tuple(event.fields.get(name) for name in event.distinct)
-        is_surplus = fault not in faults and len(faults) >= limits.MAX_DISTINCT_FAULTS
-        self.is_over_limit |= is_surplus
-        kept = faults.setdefault(next(reversed(faults)) if is_surplus else fault, [])
-        # An event with copies stands for a flood that has run since the one before it.
-        if kept and (is_surplus or event.copies > 1 or not _is_news(event, kept)):
-            kept[-1].copies += event.copies
-            kept[-1].last_time = event.time or kept[-1].last_time
-        else:
-            kept.append(event)
-
-    def events(self) -> list[Event]:
-        found = [e for faults in self._groups.values() for kept in faults.values() for e in kept]
-        return sorted(found, key=lambda event: event.wrapper.line)
-
-
-def _is_news(event: Event, kept: list[Event]) -> bool:
-    """The more that is kept already, the more it takes."""
-    gap_from_last_s = abs(gap_s(kept[-1].last_time, event.time) or 0)
-    if len(kept) < 8:
-        return True
-    if len(kept) < 64:
-        return event.fields != kept[-1].fields or gap_from_last_s > 1
-    return len(kept) < 256 and gap_from_last_s > 60

@@ -8,13 +8,11 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from haltdecode.findings import ACTIONS
+from haltdecode.model.entry import Entry
 from megascale._common.errors import InputError
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 _SPACES = re.compile(r"(\[(?:\\.|[^\]\\])*\]|\\.)| +")
-ROLES = ("cause", "either", "follow_on")
-SEVERITIES = ("failure", "degradation", "application", "external", "unknown")
 
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:
@@ -22,39 +20,6 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
     return re.compile(
         _SPACES.sub(lambda m: m[1] or r"(?:\s*+)", pattern), re.IGNORECASE | re.MULTILINE
     )
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One fault: what it means, how it ranks and what to do."""
-
-    id: str
-    kind: str
-    title: str
-    rank: int
-    action: str
-    remedy: str
-    source: str
-    meaning: str = ""
-    scenario: str | None = None
-    role: str = "cause"
-    severity: str = "unknown"
-    part_of: Sequence[str] = ()
-    repeat_after: int | None = None
-    repeat_action: str = "drain_node"
-    repeat_remedy: str = ""
-
-    def __post_init__(self) -> None:
-        for value, allowed in (
-            (self.action, ACTIONS),
-            (self.repeat_action, ACTIONS),
-            (self.role, ROLES),
-            (self.severity, SEVERITIES),
-        ):
-            if value not in allowed:
-                raise ValueError(f"entry {self.id}: {value!r} is not one of {', '.join(allowed)}")
-        if not isinstance(self.rank, int):
-            raise ValueError(f"entry {self.id}: rank is not a whole number")
 
 
 @dataclass(frozen=True)

@@ -2,19 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from haltdecode.findings import Evidence, Problem
-from haltdecode.read import limits
-from haltdecode.read.clock import Time, gap_s, near
-from haltdecode.read.events import Event
-from haltdecode.read.sources import Source
+from haltdecode.model.clock import Time, gap_s, near
+from haltdecode.model.events import Event, Source
+from haltdecode.model.findings import Evidence, Problem
 
 Lines = list[tuple[int, str]]  # numbered
-
-# Thinning keeps the samples in which one of these takes a value seldom seen.
-_STATES = (
-    *("throttle_mask", "xid", "pcie_gen", "pcie_width", "remap_pending", "remap_failure"),
-    *("retired_pending", "ecc_uncorrected_volatile"),
-)
 
 
 @dataclass
@@ -96,20 +88,3 @@ class Readings:
     @property
     def tool_count(self) -> int:
         return len(self.gpus) + len(self.nics) + len(self.checks) + len(self.topologies)
-
-
-def thinned(samples: list[Sample]) -> list[Sample]:
-    """At most about MAX_SAMPLES of each GPU: its ends, its rare states, and an even spread."""
-    series: dict[tuple[object, ...], list[int]] = {}
-    for at, sample in enumerate(samples):
-        names = map(sample.labels.get, ("uuid", "pci", "gpu_index"))
-        series.setdefault((sample.origin.own_host, *names), []).append(at)
-    kept: set[int] = set()
-    for places in series.values():
-        states: dict[tuple[float | None, ...], list[int]] = {}
-        for at in places:
-            states.setdefault(tuple(map(samples[at].values.get, _STATES)), []).append(at)
-        kept.update(places[:: -(-len(places) // limits.MAX_SAMPLES)], places[-1:])
-        for same in list(states.values())[: limits.MAX_SAMPLES // 4]:
-            kept.update(same[:4])
-    return [samples[at] for at in sorted(kept)]

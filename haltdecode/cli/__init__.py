@@ -124,7 +124,7 @@ def explain(topic: tuple[str, ...], signatures: tuple[str, ...]) -> None:
     TOPIC is a scenario (3B), a kind (tpu.semaphore), an XLA code (E0100) or an Xid (xid 79).
     Without one, list them.
     """
-    from haltdecode import catalog
+    from haltdecode.match import catalog
     from haltdecode.report import explain as entries
 
     known = catalog.load(signatures)
@@ -189,7 +189,7 @@ def plan(
     from dataclasses import asdict
 
     from haltdecode import api
-    from haltdecode.read import clock
+    from haltdecode.model import clock
     from haltdecode.recovery import plan as planning
     from haltdecode.recovery import verify as verifying
     from haltdecode.report import recovery

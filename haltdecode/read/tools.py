@@ -1,23 +1,19 @@
-"""Read one text file in one pass: its log events, and any tool's output that stands within it."""
+"""Find the output of nvidia-smi, DCGM or lspci inside a text file, and hand it to its parser."""
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import BinaryIO
 
-from haltdecode.catalog import Catalog
-from haltdecode.findings import Problem
-from haltdecode.read import dcgm, limits, links, smi
-from haltdecode.read.blocks import Block, blocks
-from haltdecode.read.events import Folder, events
-from haltdecode.read.passages import Passages
-from haltdecode.read.readings import Lines, Origin, Readings, thinned
-from haltdecode.read.scan import Scanner
-from haltdecode.read.sources import Source
+from haltdecode.model.events import Source
+from haltdecode.model.findings import Problem
+from haltdecode.model.readings import Lines, Origin, Readings
+from haltdecode.read import dcgm, links, smi
+from haltdecode.read.blocks import Block
+from haltdecode.read.thinning import thinned
 from haltdecode.read.wrappers import plain, unwrap
 from megascale._common.errors import InputError
 
 _Parser = Callable[[Lines, Origin, Readings], None]
-_TOOL_MARKERS: dict[str, _Parser] = {
+TOOL_MARKERS: dict[str, _Parser] = {
     "attached gpus": smi.query_text,
     "gpu 00000000:": smi.query_text,
     "(uuid: gpu-": links.nvlink,
@@ -40,39 +36,7 @@ _TOOL_BYTES_BEFORE, _TOOL_BYTES_AFTER, _TOOL_BYTES_HELD = 1 << 14, 1 << 16, 1 <<
 _TOOL_LINE_CHARS = 4000
 
 
-class LogReader:
-    def __init__(self, catalog: Catalog, readings: Readings):
-        self._catalog, self._readings = catalog, readings
-        self._parsers = list(_TOOL_MARKERS.values())
-        self._scanner = Scanner([*_TOOL_MARKERS, *catalog.keywords])
-
-    def read(self, source: Source, stream: BinaryIO) -> None:
-        readings, tools = self._readings, len(self._parsers)
-        folder, passages = Folder(), Passages()
-        output = _ToolOutput(source, readings)
-        try:
-            for block in blocks(stream, self._scanner):
-                if marked := [(at, self._parsers[i]) for at, i in block.hits if i < tools]:
-                    output.add(block, marked)
-                for passage in passages.of(block, [at for at, i in block.hits if i >= tools]):
-                    found = events(passage, source, self._catalog)
-                    passages.learn(any(not event.is_clue for event in found))
-                    for event in found:
-                        folder.add(event)
-        finally:
-            output.parse()
-            readings.events += (found := folder.events())
-            source.wrapper_hosts.update(filter(None, (event.wrapper.host for event in found)))
-        if folder.is_over_limit:
-            message = (
-                f"it has over {limits.MAX_DISTINCT_FAULTS} different faults of one kind on "
-                "a host, or "
-                f"over {limits.MAX_HOSTS:,} hosts. The rest are counted with the last."
-            )
-            readings.problems.append(Problem("over_limit", source.name, message))
-
-
-class _ToolOutput:
+class ToolOutput:
     """The stretch of the file around the latest markers."""
 
     def __init__(self, source: Source, readings: Readings):

@@ -1,50 +1,12 @@
-"""Order incidents so that the root cause comes first, and say what the order can't tell."""
+"""Say what the order of the incidents can't tell."""
 
 from collections import Counter, defaultdict
 
-from haltdecode.incidents import Incident, listed
-from haltdecode.read.clock import gap_s
-from haltdecode.read.readings import Readings
-from haltdecode.read.sources import natural
+from haltdecode.model.clock import gap_s
+from haltdecode.model.incidents import Incident
+from haltdecode.model.names import listed, natural
+from haltdecode.model.readings import Readings
 from megascale._common.text import count
-
-FOLLOW_ON_WINDOW_S = 3600
-_RIVALS = 200  # the best-ranked causes, which are enough to tell whether another incident follows
-
-
-def rank(incidents: list[Incident]) -> list[Incident]:
-    # Schedulers send SIGTERM to clean up, so it does not beat a fault whose time is unknown.
-    untimed = {i.entry.rank for i in incidents if not i.order and i.entry.severity != "external"}
-
-    def key(incident: Incident) -> tuple[object, ...]:
-        entry, order, first = incident.entry, incident.order, incident.evidence[0]
-        return (
-            incident.secondary,
-            entry.rank,
-            -incident.count if incident.is_repeat else 0,
-            entry.severity == "external" and entry.rank in untimed,
-            (not order.is_wall, order.seconds) if order else (True, float("inf")),
-            natural(first.file),
-            first.line,
-        )
-
-    ranked = sorted(incidents, key=key)
-    causes: list[Incident] = []
-    for incident in ranked:
-        if incident.entry.role == "either" and not incident.is_repeat:
-            incident.secondary |= any(_follows(incident, cause) for cause in causes[:_RIVALS])
-        if not incident.secondary and incident.entry.role != "follow_on":
-            causes.append(incident)
-    return ranked[:1] + sorted(
-        ranked[1:], key=lambda incident: incident.secondary or incident.entry.role == "follow_on"
-    )
-
-
-def _follows(incident: Incident, cause: Incident) -> bool:
-    gap = gap_s(cause.order, incident.order)
-    is_near = gap is None or abs(gap) < FOLLOW_ON_WINDOW_S or cause.count > 1
-    is_better = cause.entry.kind != incident.entry.kind or cause.entry.rank < incident.entry.rank
-    return is_near and is_better and bool(cause.attempts & incident.attempts or not cause.events)
 
 
 def notes(ranked: list[Incident], readings: Readings) -> list[str]:

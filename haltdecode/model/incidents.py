@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass, field
 
-from haltdecode.catalog import Entry
-from haltdecode.findings import Evidence, Finding
-from haltdecode.read.clock import Time
-from haltdecode.read.events import Event
+from haltdecode.model.clock import Time
+from haltdecode.model.entry import Entry
+from haltdecode.model.events import Event
+from haltdecode.model.findings import Evidence, Finding
 
 MAX_EVIDENCE = 8
 _PLACEHOLDER = re.compile(r"\{(\w+)\|([^}]*)\}")
@@ -71,9 +71,3 @@ class Incident:
 
 def filled(remedy: str, fields: dict[str, str]) -> str:
     return _PLACEHOLDER.sub(lambda match: fields.get(match[1], match[2]), remedy)
-
-
-def listed(names: list[str], most: int = 4) -> str:
-    """`a, b, c, d and 9 more`."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more

@@ -1,0 +1,1 @@
+"""Find the errors in log records, and return them as events."""
