@@ -9,12 +9,19 @@ from megascale._common.quantities import parse_share
 from megascale.cli import options, printing
 
 
-def _finish(
-    document: dict[str, Any], form: str, files: dict[str, str | None], top: int | None = None
+def _report_files(inputs: list[str], **files: str | None) -> dict[str, str]:
+    """The file wanted for each format. Called first, so that a bad path fails before any work."""
+    wanted = {form: file for form, file in files.items() if file}
+    for file in wanted.values():
+        refuse_inside(file, inputs)
+    return wanted
+
+
+def _show(
+    document: dict[str, Any], form: str, files: dict[str, str], top: int | None = None
 ) -> None:
     for file_form, file in files.items():
-        if file:
-            write_text(file, printing.as_text(document, file_form, top))
+        write_text(file, printing.as_text(document, file_form, top))
     printing.show(document, form, None if form == "json" else top)
     if form in ("json", "junit"):
         for warning in document.get("warnings", ()):
@@ -51,12 +58,10 @@ def compare(
     """
     from megascale import api
 
-    files = {"markdown": markdown_file, "junit": junit_file}
-    for file in filter(None, files.values()):
-        refuse_inside(file, [base, new])
+    files = _report_files([base, new], markdown=markdown_file, junit=junit_file)
     with printing.reading(reading) as arguments:
         comparison = api.compare(base, new, threshold=threshold, **arguments)
-    _finish(comparison.to_dict(), form, files, top)
+    _show(comparison.to_dict(), form, files, top)
     return int(comparison.regressed)
 
 
@@ -86,10 +91,8 @@ def check(
     """
     from megascale import api
 
-    files = {"markdown": markdown_file, "junit": junit_file}
-    for file in filter(None, files.values()):
-        refuse_inside(file, [path])
+    files = _report_files([path], markdown=markdown_file, junit=junit_file)
     with printing.reading(settings) as arguments:
         outcome = api.check(path, **arguments)
-    _finish(outcome.to_dict(), form, files)
+    _show(outcome.to_dict(), form, files)
     return int(not outcome.passed)

@@ -10,8 +10,8 @@ from megascale._common import units
 from megascale._common.errors import InputError
 from megascale._common.quantities import VERDICT_KINDS, parse_bytes, parse_ms, parse_share
 from megascale._common.text import decode
-
-Document = dict[str, Any]
+from megascale.gates import dump, profile
+from megascale.gates.gate import Document
 
 
 def _verdicts(value: Any) -> list[str]:
@@ -64,36 +64,14 @@ def check(document: Document, budgets: Mapping[str, Any]) -> Document:
     if not budgets:
         remedy = "Give one, such as --max-step-ms, or a [tool.megascale] table in pyproject.toml."
         raise InputError("", "no budget is set, so nothing would be checked", remedy, "bad_option")
-    measured = _measure(document)
+    rules = dump if document["kind"] == "dump" else profile
+    measured = rules.measures(document)
     gates = [
         _limit(name, limit, *measured[name]) for name, limit in budgets.items() if name != "forbid"
     ]
     gates += [_forbid(kind, document.get("verdict")) for kind in budgets.get("forbid", ())]
     passed = all(gate["passed"] for gate in gates)
     return {"kind": "check", "input": document["input"], "passed": passed, "gates": gates}
-
-
-def _measure(document: Document) -> dict[str, tuple[float | None, str]]:
-    """Each budget's figure, and what it takes to have one."""
-    step, capture = document["step"] or {}, document["capture"]
-    step_ms, size = step.get("step_ms"), step.get("dcn_bytes")
-    stall_ms = step.get("dcn_stall_ms")
-    if any(problem["kind"] == "missing_hlo" for problem in document["problems"]):
-        size = stall_ms = None
-    work_ms = step_ms - stall_ms if step_ms and stall_ms is not None else step.get("compute_ms")
-    link_share = None if size != 0 else 0.0
-    if size and work_ms and capture["link_gbps"]:
-        link_share = size * capture["cores_per_host"] * 8e-6 / capture["link_gbps"] / work_ms
-    profile = "a profile with a whole step"
-    return {
-        "max_step_ms": (step_ms, profile),
-        "max_stall_share": (
-            stall_ms / step_ms if step_ms and stall_ms is not None else None,
-            profile,
-        ),
-        "max_bytes_per_step": (size, "a whole step, and every collective's size"),
-        "max_link_share": (link_share, "a step's bytes and time, and the link's rate"),
-    }
 
 
 def _limit(name: str, limit: float, value: float | None, needs: str) -> dict[str, Any]:

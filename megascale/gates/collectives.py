@@ -1,0 +1,112 @@
+"""Pair the DCN collectives of two builds, and say which changed.
+
+They can't be paired by name, because XLA renumbers ops at each compile.
+"""
+
+from collections.abc import Callable, Iterator
+
+from megascale._common.units import listing
+from megascale.gates.gate import Document, Row, change, finding
+from megascale.hlo.shapes import element_type
+from megascale.model.scopes import stable_scope
+
+
+def changes(base: Document, new: Document, cost_column: str) -> list[Row]:
+    """A row for each collective of either side, with the largest rise in cost first."""
+    pairs = match(_costs(base, cost_column), _costs(new, cost_column))
+    rows = [_row(*pair) for pair in pairs]
+    return sorted(rows, key=lambda row: (-(row["change_ms"] or 0), -abs(row["change_bytes"] or 0)))
+
+
+def findings(rows: list[Row], allowed_ms: float, remedy: str) -> Iterator[Row]:
+    """`allowed_ms` is how much the step may rise. A collective that uses a fifth of it is named."""
+    matched = [row for row in rows if row["status"] == "matched"]
+    slower = [r for r in matched if (r["change_ms"] or 0) > max(allowed_ms / 5, 1e-6)]
+    larger = [r for r in matched if (r["change_bytes"] or 0) > 0.01 * (r["base_bytes"] or 1)]
+    added = [row for row in rows if row["status"] == "added"]
+    for kind, chosen, what in (
+        ("collectives_slower", slower, "More time is lost in"),
+        ("collectives_larger", larger, "More bytes a step are sent by"),
+        ("collectives_added", added, "These cross slices and did not before:"),
+    ):
+        if chosen:
+            known = [row["change_ms"] for row in chosen if row["change_ms"] is not None]
+            said = f"{what} {listing([row['name'] for row in chosen], 5)}."
+            yield finding(kind, sum(known) if known else None, said, remedy)
+
+
+def _costs(document: Document, cost_column: str) -> list[Row]:
+    """A result saved with --by has a row for each host or core, so take their mean."""
+    merged: dict[tuple, list[Row]] = {}
+    for row in document["collectives"]:
+        merged.setdefault((row["module"], row["program_id"], row["name"]), []).append(row)
+    rows = []
+    for same in merged.values():
+        each = [row.get(cost_column) for row in same]
+        known = None not in each and same[0]["per_step"] is not None
+        cost = sum(filter(None, each)) / len(each) * same[0]["per_step"] if known else None
+        rows.append(same[0] | {"cost_ms": cost})
+    return rows
+
+
+def _row(base: Row | None, new: Row | None) -> Row:
+    status = "matched"
+    if base is None:
+        status = "added"
+    elif new is None:
+        status = "removed"
+    either = new or base or {}
+    absent = {"name": None, "cost_ms": 0.0, "bytes_per_step": 0.0}
+    old, now = base or absent, new or absent
+    sizes = change(old["bytes_per_step"], now["bytes_per_step"])
+    return {
+        "status": status,
+        "name": either["name"],
+        "base_name": old["name"],
+        "new_name": now["name"],
+        **{key: either.get(key) for key in ("module", "transfer_type", "scope", "source")},
+        **{f"{key}_ms": value for key, value in change(old["cost_ms"], now["cost_ms"]).items()},
+        **{f"{key}_bytes": value for key, value in sizes.items()},
+    }
+
+
+def _kind(row: Row) -> tuple:
+    return row["transfer_type"], row["group_size"]
+
+
+def _size(row: Row) -> tuple:
+    """Not the dimensions: compilers reshape the same buffer in different ways."""
+    return element_type(row.get("shape") or ""), row["bytes"]
+
+
+def _scope(row: Row) -> str:
+    return stable_scope(row.get("scope") or "")
+
+
+# Strictest first. Each pass pairs what those before it left; a key of None pairs with nothing.
+_PASSES: tuple[Callable[[Row], tuple | None], ...] = (
+    lambda row: (row["module"], _kind(row), row.get("shape"), _scope(row)),
+    lambda row: (_kind(row), _size(row), _scope(row)),
+    lambda row: (row["module"], _kind(row), _size(row)),
+    lambda row: (_kind(row), _size(row)),
+    lambda row: (row["transfer_type"], _scope(row)) if _scope(row) else None,
+)
+
+
+def match(base: list[Row], new: list[Row]) -> list[tuple[Row | None, Row | None]]:
+    """Pairs, then those added, then those removed. Schedule order breaks ties."""
+    base, new = (sorted(rows, key=lambda r: r.get("schedule_order") or 0) for rows in (base, new))
+    pairs: list[tuple[Row | None, Row | None]] = []
+    for key in _PASSES:
+        waiting: dict[tuple | None, list[Row]] = {}
+        for row in reversed(base):
+            waiting.setdefault(key(row), []).append(row)
+        left = []
+        for row in new:
+            if (own := key(row)) and waiting.get(own):
+                pairs.append((waiting[own].pop(), row))
+            else:
+                left.append(row)
+        unpaired = {id(row) for rows in waiting.values() for row in rows}
+        base, new = [row for row in base if id(row) in unpaired], left
+    return [*pairs, *((None, row) for row in new), *((row, None) for row in base)]

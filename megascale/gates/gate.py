@@ -1,0 +1,47 @@
+"""The pieces that gates on profiles and gates on dumps are both built from."""
+
+from typing import Any, NamedTuple
+
+Document = dict[str, Any]
+Row = dict[str, Any]
+
+
+class Measure(NamedTuple):
+    """The figure that a budget limits."""
+
+    value: float | None  # None if the input can't give it
+    needs: str  # what the input must have, to finish the sentence "Not measured: it takes ..."
+
+
+def gate(name: str, passed: bool, message: str) -> Row:
+    return {"name": name, "passed": passed, "message": message}
+
+
+def finding(kind: str, cost_ms: float | None, evidence: str, remedy: str, hosts: Any = ()) -> Row:
+    return {
+        "kind": kind,
+        "hosts": list(hosts),
+        "cost_ms": cost_ms,
+        "evidence": evidence,
+        "remedy": remedy,
+    }
+
+
+def change(base: float | None, new: float | None) -> dict[str, float | None]:
+    return {"base": base, "new": new, "change": None if base is None or new is None else new - base}
+
+
+def relative_change(base: float, new: float) -> str:
+    """Text such as " (+4.2%)", to follow "from A to B"."""
+    return f" ({new / base - 1:+.1%})" if base else ""
+
+
+def dcn_measures(size: float | None, work_ms: float | None, capture: Row) -> dict[str, Measure]:
+    """A device's DCN bytes in a step, and how much of `work_ms` they keep the host's link busy."""
+    link_share = 0.0 if size == 0 else None
+    if size and work_ms and capture["link_gbps"]:
+        link_share = size * capture["cores_per_host"] * 8e-6 / capture["link_gbps"] / work_ms
+    return {
+        "max_bytes_per_step": Measure(size, "a whole step, and every collective's size"),
+        "max_link_share": Measure(link_share, "a step's bytes and time, and the link's rate"),
+    }
