@@ -3,12 +3,13 @@
 import lzma
 import re
 import stat
+import sys
 import tarfile
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, BinaryIO, cast
 
 from megascale._common import limits, streams
@@ -75,23 +76,6 @@ def _zip_content(archive: zipfile.ZipFile, info: zipfile.ZipInfo, name: str) -> 
         raise streams.damaged(name, "zip", error) from error
 
 
-class _TarSource:
-    """Ends where its input fails, since tarfile drops what it has buffered on an exception."""
-
-    def __init__(self, chunks: Iterator[bytes]):
-        self._stream = streams.from_chunks(chunks)
-        self.error: InputError | None = None
-        self.ended = False
-
-    def read(self, size: int) -> bytes:
-        try:
-            data = self._stream.read(size)
-        except InputError as error:
-            self.error, data = error, b""
-        self.ended = not data
-        return data
-
-
 class _StrictHeader(tarfile.TarInfo):
     """Left alone, tarfile takes a bad or missing header for the end of the archive."""
 
@@ -107,40 +91,31 @@ class _StrictHeader(tarfile.TarInfo):
 
 def _tar_members(stream: BinaryIO, name: str) -> Iterator[tuple[str, BinaryIO]]:
     chunks, expansion = streams.metered(stream)
-    source = _TarSource(chunks)
+    stream = streams.from_chunks(chunks)
     try:
-        with tarfile.open(
-            fileobj=cast(BinaryIO, source), mode="r|", bufsize=1 << 16, tarinfo=_StrictHeader
-        ) as archive:
+        with tarfile.TarFile(fileobj=stream, tarinfo=_StrictHeader) as archive:
             for number, info in enumerate(archive, 1):
                 _check_count(number, name)
                 if info.isreg():
                     label = f"{name}/{info.name}"
-                    content = _tar_content(archive, info, source, label)
+                    content = _tar_content(archive, info, label)
                     if info.issparse():
                         content = expansion.unpacked(content, label)
                     yield info.name, streams.from_chunks(content, expansion)
     except (tarfile.TarError, ValueError, RecursionError) as error:
-        cause = streams.truncated(name) if source.ended else streams.damaged(name, "tar", error)
-        raise source.error or cause from error
-    while source.read(streams.CHUNK_BYTES):  # the compressor's checksum comes last
-        pass
-    if source.error:
-        raise source.error
+        if stream.read(1):
+            raise streams.damaged(name, "tar", error) from error
+        raise streams.truncated(name) from error
+    stream.seek(sys.maxsize)  # the compressor's checksum comes last
 
 
-def _tar_content(
-    archive: tarfile.TarFile, info: tarfile.TarInfo, source: _TarSource, name: str
-) -> Iterator[bytes]:
+def _tar_content(archive: tarfile.TarFile, info: tarfile.TarInfo, name: str) -> Iterator[bytes]:
     # extractfile would withhold the last piece of a member that is cut short.
     data = cast(BinaryIO, archive.extractfile(info) if info.issparse() else archive.fileobj)
     left = info.size
-    while left > 0:
-        try:
-            chunk = data.read(min(left, streams.CHUNK_BYTES))
-        except tarfile.TarError:
-            chunk = b""
-        if not chunk:
-            raise source.error or streams.truncated(name)
-        left -= len(chunk)
-        yield chunk
+    with suppress(tarfile.TarError):
+        while left > 0 and (chunk := data.read(min(left, streams.CHUNK_BYTES))):
+            left -= len(chunk)
+            yield chunk
+    if left > 0:
+        raise streams.truncated(name)

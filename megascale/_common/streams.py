@@ -4,6 +4,7 @@ import bz2
 import io
 import lzma
 import re
+import sys
 import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO, cast
@@ -95,17 +96,26 @@ class Expansion:
 
 
 class _Chunked(io.BufferedIOBase):
-    """A file over chunks. An error waits until the bytes before it have been read."""
+    """A file over chunks. Not io.BufferedReader, which drops the bytes just before an error."""
 
     def __init__(self, chunks: Iterator[bytes], expansion: Expansion | None):
         self.expansion = expansion
         self._chunks = chunks
         self._buffer = b""
-        self._at = 0
+        self._at = self._position = 0
         self._error: InputError | None = None
 
     def readable(self) -> bool:
         return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, position: int, whence: int = 0) -> int:
+        """Skip forward, which is all that tarfile needs."""
+        while (ahead := position - self._position) > 0 and self.read(min(ahead, CHUNK_BYTES)):
+            pass
+        return self._position
 
     def peek(self, size: int = 1) -> bytes:
         size = max(size, HEAD_BYTES)
@@ -120,6 +130,7 @@ class _Chunked(io.BufferedIOBase):
         if self._error and (whole or (wanted and not data)):
             raise self._error
         self._at += len(data)
+        self._position += len(data)
         return data
 
     read1 = read
@@ -182,63 +193,43 @@ def decompressed(raw: BinaryIO, name: str) -> BinaryIO:
             return stream
         # Small reads, so that a bomb can't claim credit for input that it has not yet used.
         chunks, expansion = metered(stream, 1 << 16)
-        stream = from_chunks(expansion.unpacked(_inflate(chunks, form, name), name), expansion)
+        stream = from_chunks(expansion.unpacked(inflate(chunks, form, name), name), expansion)
     raise over_limit(name, f"it is compressed more than {limits.MAX_NESTING} times over")
 
 
-def _inflate(chunks: Iterator[bytes], form: str, name: str) -> Iterator[bytes]:
-    """Members follow each other, as `cat a.gz b.gz` leaves them, perhaps padded with zeros."""
-    member = None
+def inflate(chunks: Iterator[bytes], form: str, name: str) -> Iterator[bytes]:
+    """Decompress members that follow each other, as `cat a.gz b.gz` leaves them."""
+    # Not lzma.open or bz2.open: they silently stop at zero padding or at a damaged later member.
+    decoder = None
     for data in chunks:
-        while data:
-            if member is None:
-                if not (data := data.lstrip(b"\0")):
-                    break
-                member = _Member(form)
+        while decoder or (data := data.lstrip(b"\0")):
+            if decoder is None:
+                decoder, failure = _decoder(form)
             try:
-                yield from member.feed(data)
-            except member.errors as error:
+                piece = decoder.decompress(data, CHUNK_BYTES)
+            except failure as error:
                 raise damaged(name, form, error) from error
-            data = member.unused
-            if member.decoder.eof:
-                member = None
-    if member:
+            yield piece
+            data = getattr(decoder, "unconsumed_tail", b"")  # only zlib hands input back
+            if decoder.eof:
+                data, decoder = decoder.unused_data, None
+            elif len(piece) < CHUNK_BYTES and not data:
+                break
+    if decoder:
         raise truncated(name)
 
 
-class _Member:
-    """One compressed member, decoded in pieces of bounded size."""
-
-    def __init__(self, form: str):
-        self.form = form
-        self.unused = b""
-        self.errors: tuple[type[Exception], ...] = (zlib.error, lzma.LZMAError, OSError)
-        self.decoder: Any
-        if form == "gzip":
-            self.decoder = zlib.decompressobj(wbits=31)
-        elif form == "xz":
-            self.decoder = lzma.LZMADecompressor(memlimit=limits.MAX_WINDOW_BYTES)
-        elif form == "bzip2":
-            self.decoder = bz2.BZ2Decompressor()
-        else:
-            import zstandard
-
-            self.errors = (zstandard.ZstdError,)
-            decompressor = zstandard.ZstdDecompressor(max_window_size=limits.MAX_WINDOW_BYTES)
-            self.decoder = decompressor.decompressobj()
-
-    def feed(self, data: bytes) -> Iterator[bytes]:
-        decoder, rest = self.decoder, b""
-        if self.form == "zstd":  # it takes no cap on output, but 1 KiB in is at most 32 MiB out
-            for at in range(0, len(data), 1024):
-                yield decoder.decompress(data[at : at + 1024])
-                if decoder.eof:
-                    rest = data[at + 1024 :]
-                    break
-        else:
-            while True:
-                yield (piece := decoder.decompress(data, CHUNK_BYTES))
-                data = getattr(decoder, "unconsumed_tail", b"")
-                if decoder.eof or (len(piece) < CHUNK_BYTES and not data):
-                    break
-        self.unused = decoder.unused_data + rest if decoder.eof else b""
+def _decoder(form: str) -> tuple[Any, type[Exception]]:
+    """A decompressor for one member, and the error that it raises on damaged data."""
+    if form == "gzip":
+        return zlib.decompressobj(wbits=31), zlib.error
+    if form == "xz":
+        return lzma.LZMADecompressor(memlimit=limits.MAX_WINDOW_BYTES), lzma.LZMAError
+    if form == "bzip2":
+        return bz2.BZ2Decompressor(), OSError
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    window = {zstd.DecompressionParameter.window_log_max: limits.MAX_WINDOW_BYTES.bit_length() - 1}
+    return zstd.ZstdDecompressor(options=window), zstd.ZstdError

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Iterable, Sequence
 
@@ -64,6 +65,5 @@ def count(number: int, noun: str) -> str:
 
 
 def decode(data: bytes) -> str:
-    """A whole file as editors and shells save it: UTF-8, with or without a mark, or UTF-16."""
-    utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
+    """The text of a whole file, saved as UTF-8, UTF-16 or UTF-32."""
+    return data.decode(json.detect_encoding(data), errors="replace")

@@ -3,7 +3,6 @@
 The layout: https://github.com/google/riegeli/blob/master/doc/riegeli_records_file_format.md
 """
 
-import io
 import struct
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -117,12 +116,9 @@ def _records(body: bytes) -> Iterator[bytes]:
     if body[0] == ord("b"):
         yield from _brotli(body[position:])
     elif body[0] == ord("z"):
-        import zstandard
-
-        reader: Any = zstandard.ZstdDecompressor().stream_reader(io.BytesIO(body[position:]))
         try:
-            yield from streams.chunks_of(reader)
-        except zstandard.ZstdError as error:
+            yield from streams.inflate(iter([body[position:]]), "zstd", "")
+        except InputError as error:
             raise MalformedError from error
     else:
         raise MalformedError

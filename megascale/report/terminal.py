@@ -1,4 +1,4 @@
-"""Blocks for a terminal, or for a pipe at the same width."""
+"""Lay out report blocks as text for a terminal. A pipe gets the same layout, without colour."""
 
 import shutil
 import textwrap
@@ -23,7 +23,8 @@ def render(blocks: Sequence[Block], width: int | None = None, colour: bool = Fal
     lines: list[_Line] = []
     for before, block in zip([None, *blocks], blocks, strict=False):
         joined = isinstance(before, Heading) or (isinstance(block, Paragraph) and block.quiet)
-        lines += [("", "")] * bool(before and not joined)
+        if before and not joined:
+            lines.append(("", ""))
         lines += _lines(block, width)
     return "".join(
         f"{Style.parse(style).render(text) if colour and style else text}\n"
@@ -68,6 +69,7 @@ def _lines(block: Block, width: int) -> Iterator[_Line]:
 
 
 def _table(table: Table, width: int) -> Iterator[_Line]:
+    # Not rich.table: importing and running it adds a tenth to the start-up of every command.
     titles = [column.title.split("\n") for column in table.columns]
     rows = [[one_line(cell) for cell in row] for row in table.rows]
     widths = {

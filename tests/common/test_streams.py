@@ -15,7 +15,7 @@ from megascale._common.errors import InputError
 PACKERS = {
     "gzip": gzip.compress,
     "xz": lambda data: lzma.compress(data, preset=0),
-    "zstd": zstandard.compress,
+    "zstd": zstandard.ZstdCompressor(write_checksum=True).compress,  # as the zstd command does
     "bzip2": lambda data: bz2.compress(data, 1),
 }
 TEXT = random.Random(0).randbytes(300_000).hex().encode()
@@ -98,5 +98,14 @@ def test_damage_is_an_input_error_or_harmless(form, content, at, flip):
     data = bytearray(PACKERS[form](b"text" + content))
     data[10 + at % (len(data) - 10)] ^= flip
     result, kind = unpack(bytes(data))
-    unchecked = form == "zstd"  # its checksum is optional
-    assert kind in ("damaged_file", "truncated_file") or result == b"text" + content or unchecked
+    if kind is None:
+        assert result == b"text" + content
+    else:
+        assert kind in ("damaged_file", "truncated_file")
+
+
+@pytest.mark.parametrize("form", PACKERS)
+def test_a_later_member_is_never_dropped_in_silence(form):
+    first, second = PACKERS[form](b"one"), PACKERS[form](b"two")
+    assert unpack(first + bytes(8) + second) == (b"onetwo", None)
+    assert unpack(first + b"?" + second[1:]) == (b"one", "damaged_file")
