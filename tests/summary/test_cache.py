@@ -1,7 +1,9 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import grimp
 import pytest
 
 import megascale
@@ -37,6 +39,31 @@ def test_a_changed_file_is_read_again_even_with_its_old_size_and_time(tmp_path):
         )
         os.utime(file, ns=(1, 1))
         assert megascale.analyze(file).to_dict()["ici"][0]["total_ms"] == duration / 1000
+
+
+def test_the_key_changes_with_every_file_that_helps_to_make_a_summary(tmp_path):
+    package = tmp_path / "megascale"
+    shutil.copytree(
+        Path(megascale.__file__).parent, package, ignore=shutil.ignore_patterns("*.pyc")
+    )
+    imports = grimp.build_graph("megascale", cache_dir=None)
+    modules = imports.find_upstream_modules("megascale.summary.run.all_hosts") - {"megascale"}
+    layers = {module.split(".")[1] for module in modules}
+    files = [file for layer in layers for file in (package / layer).rglob("*") if file.is_file()]
+    assert {".py", ".c", ".h", ".toml"} <= {file.suffix for file in files}
+    seen = {cache.code_identity.__wrapped__(package)}
+    for file in files:
+        file.write_bytes(file.read_bytes() + b" ")
+        identity = cache.code_identity.__wrapped__(package)
+        assert identity not in seen, file
+        seen.add(identity)
+
+
+def test_changed_code_finds_nothing_in_the_cache(folder, monkeypatch):
+    megascale.analyze(SLOW)
+    monkeypatch.setattr(cache, "code_identity", lambda: "upgraded")
+    megascale.analyze(SLOW)
+    assert len(list(folder.iterdir())) == 8
 
 
 def test_a_damaged_or_unwritable_cache_changes_nothing(folder):

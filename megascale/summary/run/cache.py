@@ -12,12 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
-from megascale._common import VERSION
 from megascale.model.problems import Problem
 from megascale.model.summary import TABLES, Between, Collective, HostSummary, IciOp, Program
 
 DEFAULT_MB = 2048
 _ABANDONED_S = 3600
+_LAYERS = ("summary", "hlo", "read", "model", "_native", "_common")
 _LISTS = {
     "programs": Program,
     "collectives": Collective,
@@ -33,15 +33,17 @@ def folder() -> Path:
 
 
 @cache
-def _code_identity() -> str:
-    """Installs from Git share a version, so the files that make a summary count too."""
-    package = Path(__file__).parents[1]
-    files = sorted(f for part in ("read", "hlo", "reduce") for f in (package / part).glob("*.py"))
-    return VERSION + hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+def code_identity(package: Path = Path(__file__).parents[2]) -> str:
+    """A hash of all the code and data that make a summary. Installs from Git share a version."""
+    digest = hashlib.sha256()
+    for file in sorted(file for layer in _LAYERS for file in (package / layer).rglob("*.*")):
+        if "__pycache__" not in file.parts:
+            digest.update(file.name.encode() + file.read_bytes())
+    return digest.hexdigest()
 
 
 def key(*identities: str) -> str:
-    return hashlib.sha256(json.dumps([_code_identity(), *identities]).encode()).hexdigest()[:40]
+    return hashlib.sha256(json.dumps([code_identity(), *identities]).encode()).hexdigest()[:40]
 
 
 def load(name: str) -> HostSummary | None:
