@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PACKAGES = ("megascale", "haltdecode", "megascale._common")
+PACKAGES = ("megascale", "haltdecode")
 
 
 def run(*command, **options):
