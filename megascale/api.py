@@ -10,7 +10,6 @@ from megascale._common import remote
 from megascale._common.errors import InputError
 from megascale._common.output import StrPath
 from megascale._common.text import decode
-from megascale.analysis.dcn.collectives import GROUPINGS
 from megascale.analysis.estimate.dump import estimate
 from megascale.analysis.job import Job
 from megascale.diagnose.diagnosis import diagnose
@@ -19,6 +18,7 @@ from megascale.gates import compare as comparison
 from megascale.gates.saved import load_saved
 from megascale.hlo.dump import holds_hlo, load_dump
 from megascale.model.hardware import LinkOptions
+from megascale.model.tables.identity import GROUPINGS
 from megascale.read.discover import discover, head_of, local_file
 from megascale.read.events_table import Profile
 from megascale.results import Check, Comparison, Estimate, Result

@@ -12,6 +12,7 @@ from megascale.analysis.dcn import collectives, detail
 from megascale.analysis.dcn.explain import Explainer, resolve
 from megascale.analysis.dcn.network import typical
 from megascale.analysis.estimate.dump import DumpEstimate
+from megascale.analysis.ici.collectives import ici_table
 from megascale.analysis.steps import Step
 from megascale.diagnose.diagnosis import Diagnosis
 from megascale.diagnose.findings.finding import Finding
@@ -104,7 +105,7 @@ class Result(_WithCollectives):
         self.tables = _Tables(
             {
                 "collectives": partial(collectives.collectives_table, evidence, by),
-                "ici": partial(collectives.ici_table, job, by),
+                "ici": partial(ici_table, job, by),
                 "groups": partial(collectives.groups_table, evidence),
                 "hosts": partial(detail.hosts_table, evidence),
                 "steps": partial(detail.steps_table, job),
@@ -153,7 +154,7 @@ class Result(_WithCollectives):
     @cached_property
     def _capture(self) -> Document:
         job = self._evidence.job
-        devices = {"job_hosts": job.host_count, "job_devices": job.device_count}
+        devices = {"job_hosts": job.topology.host_count, "job_devices": job.topology.device_count}
         return {
             "hosts": job.names,
             "device_type": job.device_type,

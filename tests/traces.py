@@ -11,8 +11,8 @@ import brotli
 import zstandard
 
 import megascale
+from megascale._native import _scanner
 from megascale._native.xspace import MESSAGES
-from megascale.read import _scanner
 from megascale.read.riegeli import BLOCK, HASH_KEY
 
 ROOT = Path(__file__).parents[1]

@@ -17,7 +17,7 @@ from megascale._common import arrays
 from megascale._common.arrays import Array
 from megascale.analysis.dcn.network import Network
 from megascale.analysis.job import Job
-from megascale.hlo.dcn import SLICE_STRIDE
+from megascale.model import topology
 from megascale.summary.occurrences import STALLED_PS
 
 _MOST_ANCHORS = 500
@@ -92,8 +92,8 @@ class _Anchors:
             yield from (
                 (h, self.transfers, latency_ps) for h in [p for p in placed if p in peers][:2]
             )
-            own_slice = ids[host][0] // SLICE_STRIDE
-            mates = [h for h in placed if len(ids[h]) and ids[h][0] // SLICE_STRIDE == own_slice]
+            own_slice = topology.slice_of(ids[host][0])
+            mates = [h for h in placed if len(ids[h]) and topology.slice_of(ids[h][0]) == own_slice]
         else:  # names usually sort by slice, and a wrong guess shows as scatter
             mates = [h for h in placed if abs(h - host) == 1]
         yield from ((h, self.in_slice, STALLED_PS) for h in mates[:2])

@@ -18,7 +18,7 @@ from megascale.analysis.steps import MATERIAL
 from megascale.analysis.stragglers import Lateness, find_lateness
 from megascale.model import intervals
 from megascale.model.hardware import NO_SLACK_MS
-from megascale.model.summary import OP_TIMES
+from megascale.model.tables.summary import OP_TIMES
 
 
 @dataclass

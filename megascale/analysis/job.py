@@ -11,9 +11,11 @@ from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
 from megascale.analysis import steps as step_analysis
 from megascale.analysis.steps import Step
-from megascale.hlo.dcn import SLICE_STRIDE, parse_target
+from megascale.model.collective import Collective
+from megascale.model.groups import parse_groups
 from megascale.model.hardware import Link, LinkOptions, find_link
-from megascale.model.summary import Collective, HostSummary
+from megascale.model.summary import HostSummary
+from megascale.model.topology import Topology
 
 
 @dataclass
@@ -72,27 +74,14 @@ class Job:
         return np.array([seen.setdefault(key, len(seen)) for key in keys], np.int64)
 
     @cached_property
-    def devices(self) -> frozenset[int]:
-        """Of the whole job, by the collectives' targets."""
-        targets = {collective.target for collective in self.collectives}
-        return frozenset().union(*(parse_target(t).devices for t in targets))
-
-    @property
-    def device_count(self) -> int | None:
-        return len(self.devices) or None
-
-    @property
-    def slice_count(self) -> int | None:
-        return len({device // SLICE_STRIDE for device in self.devices}) or None
-
-    @property
-    def host_count(self) -> int | None:
-        """Of the whole job, captured or not."""
-        return self.device_count and -(-self.device_count // self.link.cores)
+    def topology(self) -> Topology:
+        spellings = {collective.groups_text for collective in self.collectives}
+        devices = frozenset().union(*(parse_groups(text).devices for text in spellings))
+        return Topology(devices, self.link.cores)
 
     @property
     def is_whole(self) -> bool:
-        return len(self.hosts) >= (self.host_count or 2)
+        return len(self.hosts) >= (self.topology.host_count or 2)
 
     @property
     def hosts_with_untraced_cores(self) -> list[HostSummary]:

@@ -9,14 +9,14 @@ import numpy as np
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
 from megascale._common.errors import InputError
-from megascale.model.summary import STEP_PARTS, HostSummary, Program
+from megascale.model.collective import Program
+from megascale.model.summary import HostSummary
+from megascale.model.tables.schema import as_views
+from megascale.model.tables.steps import CORE_STEPS
+from megascale.model.tables.summary import STEP_PARTS
 
 MATERIAL = 0.05  # of the step: a cost that is large enough to be the verdict
 PART_COLUMNS = tuple(f"{part}_ps" for part in STEP_PARTS)
-_COLUMNS = (
-    *("host", "core", "step", "start_ps", "run_end_ps", "step_ps", *PART_COLUMNS),
-    *("launch_gap_ps", "sent_bytes", "ici_at_start_ps"),
-)
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def whole_steps(hosts: Sequence[HostSummary], program: Program | None) -> tuple[
             steps = _core_steps(arrays.select(host.tables["runs"], rows), code)
             size = arrays.rows_of(steps)
             parts.append(steps | {"host": np.full(size, index), "core": np.full(size, core)})
-    return arrays.concat(parts, _COLUMNS), others
+    return as_views(CORE_STEPS, arrays.concat(parts)), others
 
 
 def _core_steps(runs: Columns, program: int) -> Columns:

@@ -120,10 +120,10 @@ def _held_slice(job: Job, step_ms: float) -> list[Straggler]:
     The slice waits for that chip at its in-slice collectives, and the others for it at DCN's. A
     slow link holds up its host's neighbours in the same way, but not the host itself.
     """
-    if not (job.hosts_with_untraced_cores and job.is_whole and job.slice_count):
+    if not (job.hosts_with_untraced_cores and job.is_whole and job.topology.slice_count):
         return []
     steps = [job.core_steps(host, job.first_core(host)) for host in range(len(job.hosts))]
-    size = len(job.hosts) // job.slice_count
+    size = len(job.hosts) // job.topology.slice_count
     if min(map(arrays.rows_of, steps)) < _FEWEST_STEPS:
         return []
     usual_ms = np.array([np.quantile(s["ici_ps"], _USUAL, method="lower") for s in steps]) / 1e9

@@ -24,10 +24,10 @@ def _selected(
 ) -> tuple[dict[str, Any], list[str]]:
     from megascale.report.selection import select
 
-    document, columns = result.to_dict(), result.tables["collectives"].column_names
-    rows = select(document["collectives"], columns, filters, sort)
+    document, schema = result.to_dict(), result.tables["collectives"].schema
+    rows = select(document["collectives"], schema, filters, sort)
     partial = {"partial": True} if len(rows) < len(document["collectives"]) else {}
-    return document | {"collectives": rows} | partial, columns
+    return document | {"collectives": rows} | partial, schema.names
 
 
 @click.command()

@@ -8,9 +8,9 @@ from megascale._common.units import listing
 from megascale.analysis.dcn.network import typical
 from megascale.analysis.evidence import Evidence
 from megascale.analysis.job import Job
+from megascale.model.collective import Collective
 from megascale.model.hardware import Link
 from megascale.model.problems import Problem
-from megascale.model.summary import Collective
 
 
 def job_problems(evidence: Evidence) -> list[Problem]:
@@ -20,10 +20,10 @@ def job_problems(evidence: Evidence) -> list[Problem]:
 
 
 def _missing(job: Job) -> Iterator[tuple[str, str]]:
-    if job.host_count and len(job.hosts) < job.host_count:
+    if job.topology.host_count and len(job.hosts) < job.topology.host_count:
         yield (
             "missing_hosts",
-            f"The capture has {len(job.hosts)} of the job's {job.host_count} hosts."
+            f"The capture has {len(job.hosts)} of the job's {job.topology.host_count} hosts."
             " Profile them all"
             " (in MaxText, upload_all_profiler_results=true) to tell which one holds the rest up.",
         )
@@ -51,7 +51,7 @@ def _missing(job: Job) -> Iterator[tuple[str, str]]:
 def size_problems(collectives: Sequence[Collective], link: Link) -> Iterator[tuple[str, str]]:
     unknown = [c for c in collectives if c.bytes is None]
     if unknown:
-        types = sorted({c.transfer_type or "none given" for c in unknown})
+        types = sorted({c.kind or "none given" for c in unknown})
         yield (
             "unknown_transfer_type",
             f"The bytes of {listing([c.name for c in unknown])} are unknown: the transfer type"

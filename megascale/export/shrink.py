@@ -11,9 +11,9 @@ import numpy as np
 from megascale._common import arrays
 from megascale._common.arrays import Array
 from megascale.export.xplane import PlaneWriter
-from megascale.hlo.dcn import MEGASCALE_HANDLER, SLICE_STRIDE
+from megascale.hlo.dcn import MEGASCALE_HANDLER
 from megascale.hlo.model import Instruction
-from megascale.model import intervals
+from megascale.model import intervals, topology
 from megascale.read import trace as names
 from megascale.read.trace import Events, Plane, Trace, signed
 from megascale.summary import op_kinds, transfers
@@ -179,8 +179,8 @@ def _host_planes(trace: Trace, window: tuple[int, int]) -> Iterator[PlaneWriter]
     elif record:
         numbers = {"duration_us": duration // 10**6, "payload_size_bytes": found["bytes"]}
         for side in ("source", "destination"):
-            numbers[f"dcn_{side}_slice_id"] = found[side] // SLICE_STRIDE - 1
-            numbers[f"dcn_{side}_per_slice_device_id"] = found[side] % SLICE_STRIDE
+            numbers[f"dcn_{side}_slice_id"] = topology.slice_of(found[side])
+            numbers[f"dcn_{side}_per_slice_device_id"] = topology.index_in_slice(found[side])
         label = np.array([host.stat_id(text) for text in labels], np.int64)[found["label"]]
         ids = np.full(len(label), host.event_id(transfers.TRANSPORT_EVENT))
         host.line("transport", ids, found["end_ps"], ids * 0, numbers, {"dcn_label": label})

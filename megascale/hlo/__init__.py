@@ -2,6 +2,7 @@
 
 from megascale.hlo.dump import Dump, load_dump
 from megascale.hlo.model import Computation, Instruction, Module
-from megascale.hlo.origin import Origin, origin
+from megascale.hlo.origin import origin
+from megascale.model.collective import Origin
 
 __all__ = ["Computation", "Dump", "Instruction", "Module", "Origin", "load_dump", "origin"]

@@ -1,57 +1,14 @@
 """Find the DCN collectives among a module's host transfers."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from megascale.hlo.model import Instruction
 from megascale.hlo.shapes import element, size_bytes
+from megascale.model.collective import DCN, Collective, Origin, Program
+from megascale.model.groups import parse_groups
 
 MEGASCALE_HANDLER = "xla_megascale_runtime"
-SLICE_STRIDE = 100_000  # a device id is (slice + 1) * 100000 + device
-_MOST_DEVICES = 1 << 20
-
-
-@dataclass(frozen=True)
-class Target:
-    """Who talks to whom: groups of device ids, which for one-to-one are (source, destination)."""
-
-    groups: tuple[tuple[int, ...], ...] = ()
-    devices: frozenset[int] = frozenset()
-
-    @property
-    def group_size(self) -> int | None:
-        sizes = {len(group) for group in self.groups}
-        return sizes.pop() if len(sizes) == 1 else None
-
-
-@lru_cache(maxsize=256)
-def parse_target(text: str) -> Target:
-    """Read `{1,2}x{0:3}`, `{{100000,200000},...}` or `{{100000->200000},...}`."""
-    sides = [[_ids(group) for group in re.findall(r"\{([^{}]*)\}", s)] for s in text.split("x")]
-    if text.count("{") != text.count("}") or not all(side and all(side) for side in sides):
-        return Target()
-    if len(sides) == 2 and sum(map(len, sides[0])) * sum(map(len, sides[1])) <= _MOST_DEVICES:
-        groups = tuple(
-            tuple(number * SLICE_STRIDE + device for number in slices)
-            for slices in sides[0]
-            for devices in sides[1]
-            for device in devices
-        )
-    else:
-        groups = tuple(map(tuple, sides[0])) if len(sides) == 1 else ()
-    return Target(groups, frozenset(device for group in groups for device in group))
-
-
-def _ids(text: str) -> list[int]:
-    ids: list[int] = []
-    for part in re.split(r",|->", text):
-        match = re.fullmatch(r"\s*([0-9]{1,10})(?::([0-9]{1,10}))?\s*", part)
-        if not match or len(ids) + int(match[2] or match[1]) - int(match[1]) > _MOST_DEVICES:
-            return []
-        ids.extend(range(int(match[1]), int(match[2] or match[1]) + 1))
-    return ids
 
 
 def network_bytes(transfer_type: str, received: int | None, group_size: int | None) -> int | None:
@@ -72,8 +29,8 @@ def network_bytes(transfer_type: str, received: int | None, group_size: int | No
 
 
 @dataclass
-class DcnCollective:
-    """The host transfers of one module that share a rendezvous name."""
+class Rendezvous:
+    """The send and recv ops of one DCN collective, which share a rendezvous name."""
 
     name: str
     ops: dict[str, list[Instruction]] = field(default_factory=dict)  # by opcode
@@ -94,10 +51,6 @@ class DcnCollective:
         return self._attribute("_xla_megascale_target")
 
     @property
-    def group_size(self) -> int | None:
-        return parse_target(self.target).group_size
-
-    @property
     def shape(self) -> str:
         """Of the received buffer."""
         ops = self.ops.get("recv-done") or self.ops.get("recv")
@@ -105,7 +58,24 @@ class DcnCollective:
 
     @property
     def bytes(self) -> int | None:
-        return network_bytes(self.transfer_type, size_bytes(self.shape), self.group_size)
+        group_size = parse_groups(self.target).size
+        return network_bytes(self.transfer_type, size_bytes(self.shape), group_size)
+
+    def collective(self, program: Program, made_by: Origin) -> Collective:
+        return Collective(
+            transport=DCN,
+            module=program.module,
+            program_id=program.program_id,
+            name=self.name,
+            kind=self.transfer_type or None,
+            groups_text=self.target,
+            shape=self.shape,
+            bytes=self.bytes,
+            scope=made_by.scope,
+            source=made_by.source,
+            send_op=self.op_name("send"),
+            recv_op=self.op_name("recv-done"),
+        )
 
 
 def is_megascale(op: Instruction) -> bool:
@@ -113,7 +83,7 @@ def is_megascale(op: Instruction) -> bool:
     return handler == MEGASCALE_HANDLER or "_xla_megascale_transfer_type" in op.attributes
 
 
-def dcn_collectives(instructions: Iterable[Instruction]) -> list[DcnCollective]:
+def dcn_collectives(instructions: Iterable[Instruction]) -> list[Rendezvous]:
     """Group one module's ops. Callbacks and host offload are left out."""
     transfers = [op for op in instructions if op.is_transfer]
     starts = [op for op in transfers if op.opcode in ("send", "recv")]
@@ -121,7 +91,7 @@ def dcn_collectives(instructions: Iterable[Instruction]) -> list[DcnCollective]:
         (op.opcode, op.channel_id): op for op in starts if op.channel_id is not None
     }
     by_name = {op.name: op for op in starts}
-    found: dict[str, DcnCollective] = {}
+    found: dict[str, Rendezvous] = {}
     for op in transfers:
         start: Instruction | None = op
         if op.opcode.endswith("-done"):
@@ -132,5 +102,5 @@ def dcn_collectives(instructions: Iterable[Instruction]) -> list[DcnCollective]:
             start and is_megascale(start) and start.attributes.get("_xla_host_transfer_rendezvous")
         )
         if name:
-            found.setdefault(name, DcnCollective(name)).ops.setdefault(op.opcode, []).append(op)
+            found.setdefault(name, Rendezvous(name)).ops.setdefault(op.opcode, []).append(op)
     return list(found.values())

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from megascale.model.groups import parse_groups
+
 TRANSFER_OPCODES = ("send", "recv", "send-done", "recv-done")
 _CYCLES = re.compile(r'estimated_cycles\\?":\s*\\?"?(\d{1,18})')
 _TRIPS = re.compile(r'known_trip_count\\?":\s*\{\\?"n\\?":\s*\\?"?(\d{1,18})')
@@ -23,7 +25,7 @@ class Instruction:
     scope: str = ""  # JAX's name for the op
     source: str = ""  # "file:line"
     sharding: str = ""  # from text only
-    group_size: int | None = None
+    groups: str = ""  # replica groups or source-target pairs, as HLO text spells them
     custom_call_target: str = ""
     execution_thread: str = ""
     direction: str = ""  # of a compare
@@ -36,6 +38,10 @@ class Instruction:
             self.cycles = int(match[1])
         if self.opcode == "while" and (match := _TRIPS.search(config)):
             self.trip_count = int(match[1])
+
+    @property
+    def group_size(self) -> int | None:
+        return parse_groups(self.groups).size
 
     @property
     def is_transfer(self) -> bool:

@@ -3,10 +3,10 @@
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
-from megascale.hlo.dcn import DcnCollective
+from megascale.hlo.dcn import Rendezvous
 from megascale.hlo.model import Computation, Instruction, Module
+from megascale.model.collective import Origin
 
 _MOST_OPS = 200
 # Their metadata tells of a loop or a literal, not of the data that passes through.
@@ -19,11 +19,6 @@ _SCAN_BOOKKEEPING = re.compile(
 _Place = tuple[Computation, Instruction]
 
 
-class Origin(NamedTuple):
-    scope: str = ""
-    source: str = ""
-
-
 def origin(module: Module, computation: Computation, op: Instruction) -> Origin:
     """The op's own metadata, or else the nearest among what feeds it.
 
@@ -32,7 +27,7 @@ def origin(module: Module, computation: Computation, op: Instruction) -> Origin:
     return _nearest(module, (computation, op), _feeders)
 
 
-def collective_origin(module: Module, collective: DcnCollective) -> Origin:
+def collective_origin(module: Module, collective: Rendezvous) -> Origin:
     """One that sends an argument of the step has no line, so it gets that of its first use."""
     send, done = (module.find(collective.op_name(name) or "") for name in ("send", "recv-done"))
     made = origin(module, *send) if send else Origin()

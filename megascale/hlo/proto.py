@@ -1,6 +1,6 @@
 """Read an HloProto or a bare HloModuleProto. Field numbers: xla/service/hlo.proto."""
 
-import math
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,7 @@ _MESSAGES = build_messages(
         "Instruction": "string name 1, string opcode 2, Shape shape 3, Metadata metadata 7,"
         " Literal literal 8, int64 parameter_number 9, int64 tuple_index 13, int64 channel_id 26,"
         " string custom_call_target 28, int64 id 35, *int64 operand_ids 36, *int64 called_ids 38,"
-        " bytes backend_config 43, bool is_host_transfer 47, *Group groups 49, *bytes pairs 52,"
+        " bytes backend_config 43, bool is_host_transfer 47, *Group groups 49, *Pair pairs 52,"
         " string direction 63, Attributes attributes 68, string thread 79, Devices devices 87,"
         " Iota iota 92, MeshAxes mesh_axes 93, Payload payload 99",
         "Shape": "int32 element_type 2, *int64 dimensions 3, *Shape tuple_shapes 4",
@@ -31,10 +31,13 @@ _MESSAGES = build_messages(
         "Payload": "bytes value 1, int64 id 2",
         "Group": "*int64 ids 1",
         "Devices": "*Group groups 1, Iota iota 2",
-        "Iota": "int64 group_size 2",
+        "Pair": "int64 source 1, int64 target 2",
+        "Iota": "int64 count 1, int64 group_size 2, *int64 shape 3, *int32 order 4",
+        "Transform": "*int64 shape 1, *int32 order 2",
         "MeshAxes": "Mesh mesh 1, *Axis axes 2",
-        "Mesh": "*Size axes 1",
-        "Axis": "int64 index 1, Size part 2",
+        "Mesh": "*Size axes 1, *int64 device_ids 2, Transform transform 3",
+        "Axis": "int64 index 1, Part part 2",
+        "Part": "int64 before 1, int64 size 2",
         "Size": "int64 size 2",
         "Schedule": "*SequenceEntry sequences 1",
         "SequenceEntry": "int64 key 1, Group value 2",
@@ -104,7 +107,7 @@ def _instruction(
         literal = proto.literal
         op.number = next(iter(literal.s32s or literal.s64s or literal.u32s or literal.u64s), None)
     elif op.opcode.startswith(("all-", "reduce-scatter", "collective-", "ragged-all")):
-        op.group_size = _group_size(proto)
+        op.groups = _groups(proto)
     config = proto.backend_config or proto.payload.value
     if proto.payload.HasField("id") and 0 <= proto.payload.id < len(module.payloads):
         config = module.payloads[proto.payload.id]
@@ -131,12 +134,33 @@ def _source(metadata: Any, index: Any) -> str:
         return ""
 
 
-def _group_size(proto: Any) -> int | None:
-    if groups := proto.groups or proto.devices.groups:
-        return len(groups[0].ids)
-    if proto.pairs:
-        return 2
-    mesh, axes = proto.mesh_axes.mesh.axes, proto.mesh_axes.axes
-    if axes and all(0 <= axis.index < len(mesh) for axis in axes):
-        return math.prod(axis.part.size or mesh[axis.index].size for axis in axes)
-    return proto.iota.group_size or proto.devices.iota.group_size or None
+def _groups(proto: Any) -> str:
+    """As HLO text spells them, so that one parser serves both forms."""
+    listed = [group.ids for group in proto.groups or proto.devices.groups]
+    listed += [(pair.source, pair.target) for pair in proto.pairs]
+    if listed:
+        return "{" + ",".join("{" + _commas(ids) + "}" for ids in listed) + "}"
+    for iota in (proto.iota, proto.devices.iota):
+        if iota.group_size:
+            return f"[{iota.count},{iota.group_size}]<={_iota(iota)}"
+    if not proto.mesh_axes.axes:
+        return ""
+    mesh = proto.mesh_axes.mesh
+    sizes = _commas(f"'{i}'={axis.size}" for i, axis in enumerate(mesh.axes))
+    order = _iota(mesh.transform) if mesh.transform.shape else _commas(mesh.device_ids)
+    axes = _commas(map(_axis, proto.mesh_axes.axes))
+    return f"mesh[{sizes}], device_ids=({order}) {{{axes}}}"
+
+
+def _axis(axis: Any) -> str:
+    part = f":({axis.part.before}){axis.part.size}" if axis.part.size else ""
+    return f"'{axis.index}'{part}"
+
+
+def _iota(iota: Any) -> str:
+    transpose = f"T({_commas(iota.order)})" if len(iota.order) > 1 else ""
+    return f"[{_commas(iota.shape)}]{transpose}"
+
+
+def _commas(values: Iterable[Any]) -> str:
+    return ",".join(map(str, values))

@@ -1,6 +1,5 @@
 """Parse HLO text: a dump, a pasted fragment, or one op as a profile names it."""
 
-import math
 import re
 from functools import partial
 
@@ -66,10 +65,9 @@ def _read_attributes(op: Instruction, pairs: dict[str, str], sources: dict[int, 
     op.execution_thread = _unquote(pairs.get("async_execution_thread", ""))
     if "index" in pairs:
         op.number = _integer(pairs["index"])
-    if "replica_groups" in pairs:
-        op.group_size = _group_size(pairs["replica_groups"])
-    elif "source_target_pairs" in pairs:
-        op.group_size = 2
+    op.groups = pairs.get("replica_groups") or pairs.get("source_target_pairs", "")
+    if "device_ids" in pairs:  # a mesh's device order, whose comma made it look like an attribute
+        op.groups += f", device_ids={pairs['device_ids']}"
     if "frontend_attributes" in pairs:
         inner = _pairs(pairs["frontend_attributes"][1:].removesuffix("}"))
         op.attributes = {key: _unquote(value) for key, value in inner.items()}
@@ -120,19 +118,6 @@ def _unescape(text: str) -> str:
 
 def _unquote(text: str) -> str:
     return _unescape(text[1:].removesuffix('"')) if text.startswith('"') else text
-
-
-def _group_size(groups: str) -> int | None:
-    if match := re.match(r"\{\{([\d, ]+)\}", groups):
-        return match[1].count(",") + 1
-    if match := re.match(r"\[\d+,(\d{1,9})\]<=", groups):
-        return int(match[1])
-    if match := re.match(r"mesh\[(.*?)\].*\{(.*)\}", groups):
-        sizes = dict(re.findall(r"'([^']*)'=(\d{1,9})", match[1]))
-        axes = re.findall(r"'([^']*)'(?::\(\d+\)(\d{1,9}))?", match[2])
-        if all(part or name in sizes for name, part in axes):
-            return math.prod(int(part or sizes[name]) for name, part in axes)
-    return None
 
 
 def parse_module(text: str, name: str = "") -> Module | None:

@@ -15,7 +15,7 @@ from megascale._common import VERSION
 from megascale._common.blocks import Block, Heading, Paragraph
 from megascale._common.text import printable
 from megascale._common.units import ms, number, size, times
-from megascale.model.columns import COLUMNS
+from megascale.model.tables import MEANINGS
 from megascale.report.views import explanation, parts, profile
 from megascale.report.views.parts import Field, Row
 
@@ -64,7 +64,7 @@ def page(
         for row in rows[:_MOST_DRILLS]
     ]
     shown = dict.fromkeys(
-        f.key for f in (*fields, *_HOST_FIELDS, *_GROUP_FIELDS) if f.key in COLUMNS
+        f.key for f in (*fields, *_HOST_FIELDS, *_GROUP_FIELDS) if f.key in MEANINGS
     )
     script = (_TEMPLATES / "page.js").read_text("utf-8")
     return (
@@ -80,7 +80,7 @@ def page(
             undrilled=len(rows) - len(drills),
             problems=parts.problems(document["problems"][:_MOST_ROWS], everything=True)[1:],
             meanings=[
-                (name, COLUMNS[name][1]) for name in (*shown, "host_required_gbps", "total_ms")
+                (name, MEANINGS[name]) for name in (*shown, "host_required_gbps", "total_ms")
             ],
             version=VERSION,
             script=Markup(script),

@@ -9,7 +9,9 @@ from megascale._common import arrays
 from megascale._common.arrays import MISSING, Array, Columns
 from megascale._native.scan import BATCH_EVENTS
 from megascale.model import intervals
-from megascale.model.summary import STEP_PARTS, Between, Program
+from megascale.model.collective import Program
+from megascale.model.summary import Between
+from megascale.model.tables.summary import STEP_PARTS
 from megascale.read.trace import (
     DROPPED_EVENT,
     MODULES_LINE,

@@ -10,8 +10,11 @@ from megascale._common.arrays import Array, Columns
 from megascale._common.errors import InputError
 from megascale._common.text import count
 from megascale._common.threads import thread_pool
+from megascale.model.collective import Collective
 from megascale.model.problems import Problem
-from megascale.model.summary import TABLES, Collective, HostSummary
+from megascale.model.summary import HostSummary
+from megascale.model.tables.schema import as_views
+from megascale.model.tables.summary import SUMMARY
 from megascale.read.trace import (
     ALL_TIME,
     ENVIRONMENT_PLANE,
@@ -121,7 +124,7 @@ def _join_cores(summary: HostSummary, cores: dict[int, CoreSummary]) -> None:
         for name, table in core.tables.items():
             table["core"] = np.full(arrays.rows_of(table), number, np.int32)
             recoded = {key: codes[key][table[key]] for key in codes if key in table}
-            parts.setdefault(name, []).append({c: (table | recoded)[c] for c in TABLES[name]})
+            parts.setdefault(name, []).append(as_views(SUMMARY[name], table | recoded))
         core.tables.clear()
         for op in core.between:
             summary.between.append(replace(op, collective=int(codes["collective"][op.collective])))

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 
 from megascale.hlo import proto
-from megascale.hlo.dcn import DcnCollective, dcn_collectives
-from megascale.hlo.ici import IciCollective, ici_collective
+from megascale.hlo.dcn import Rendezvous, dcn_collectives
+from megascale.hlo.ici import IciMatch, ici_collective
 from megascale.hlo.model import Computation, Instruction, Module
 from megascale.hlo.origin import Origin, collective_origin
 from megascale.read.trace import HLO_STAT, METADATA_PLANE, Trace
@@ -24,22 +24,22 @@ class ModuleFacts:
     def __init__(self, module: Module):
         self.module = module
         self._origins: dict[str, Origin] = {}
-        self._ici: dict[str, IciCollective | None] = {}
+        self._ici: dict[str, IciMatch | None] = {}
 
     @cached_property
     def ops(self) -> dict[str, tuple[Computation, Instruction]]:
         return {op.name: (place, op) for place, op in self.module.scheduled()}
 
     @cached_property
-    def collectives(self) -> list[DcnCollective]:
+    def collectives(self) -> list[Rendezvous]:
         return dcn_collectives(op for _, op in self.ops.values())
 
-    def origin(self, collective: DcnCollective) -> Origin:
+    def origin(self, collective: Rendezvous) -> Origin:
         if collective.name not in self._origins:
             self._origins[collective.name] = collective_origin(self.module, collective)
         return self._origins[collective.name]
 
-    def ici(self, name: str) -> IciCollective | None:
+    def ici(self, name: str) -> IciMatch | None:
         if name not in self._ici:
             place, op = self.ops[name]
             start = place.instructions.get(op.operands[0]) if op.operands else None

@@ -5,7 +5,7 @@ import numpy as np
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns, running_total
 from megascale.model import intervals
-from megascale.model.summary import OP_TIMES
+from megascale.model.tables.summary import OP_TIMES
 from megascale.summary.op_kinds import RECV, RECV_DONE, SEND, SEND_DONE
 
 # A done op that finds its data ready takes a few microseconds.

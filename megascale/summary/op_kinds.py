@@ -9,12 +9,11 @@ import numpy as np
 
 from megascale._common import arrays
 from megascale._common.arrays import Array
-from megascale.hlo.dcn import DcnCollective, dcn_collectives, is_megascale
+from megascale.hlo.dcn import dcn_collectives, is_megascale
 from megascale.hlo.ici import by_opcode, ici_collective
 from megascale.hlo.model import TRANSFER_OPCODES, Instruction
-from megascale.hlo.origin import Origin
 from megascale.hlo.text import parse_instruction
-from megascale.model.summary import Collective, IciOp, Program
+from megascale.model.collective import Collective, Origin, Program
 from megascale.read.trace import Values
 from megascale.summary.modules import ModuleFacts, Modules
 
@@ -52,7 +51,7 @@ class OpKinds:
     collective: Array  # into `collectives`, or -1
     ici: Array  # into `ici_ops`, or -1
     collectives: list[Collective] = field(default_factory=list)
-    ici_ops: list[IciOp] = field(default_factory=list)
+    ici_ops: list[Collective] = field(default_factory=list)
     transfers: dict[int, Instruction] = field(default_factory=dict)
     unreadable: int = 0  # host transfers whose names hold no HLO, and that no module explains
 
@@ -119,7 +118,7 @@ def _mark_ici(
             found = ici_collective(op)
         if found:
             kinds.part[index], kinds.ici[index] = ICI, len(kinds.ici_ops)
-            kinds.ici_ops.append(IciOp(program.module, program.program_id, op.name, found.kind))
+            kinds.ici_ops.append(found.collective(program, op))
 
 
 def _mark_transfers(
@@ -136,35 +135,18 @@ def _mark_transfers(
     found = facts.collectives if facts and whole else dcn_collectives(transfers.values())
     names = {op.name for op in transfers.values()}
     member: dict[str, int] = {}
-    for collective in found:
-        own = [op.name for ops in collective.ops.values() for op in ops]
+    for rendezvous in found:
+        own = [op.name for ops in rendezvous.ops.values() for op in ops]
         if not names.isdisjoint(own):
             member |= dict.fromkeys(own, len(kinds.collectives))
-            send = collective.op_name("send") or ""
-            made_by = facts.origin(collective) if facts and whole else origins.of(send)
-            kinds.collectives.append(describe(program, collective, made_by))
+            send = rendezvous.op_name("send") or ""
+            made_by = facts.origin(rendezvous) if facts and whole else origins.of(send)
+            kinds.collectives.append(rendezvous.collective(program, made_by))
     for index, op in transfers.items():
         kinds.role[index] = TRANSFER_OPCODES.index(op.opcode)
         kinds.collective[index] = member.get(op.name, -1)
         if op.name in member or is_megascale(op):
             kinds.part[index] = DCN
-
-
-def describe(program: Program, collective: DcnCollective, made_by: Origin) -> Collective:
-    return Collective(
-        module=program.module,
-        program_id=program.program_id,
-        name=collective.name,
-        transfer_type=collective.transfer_type or None,
-        send_op=collective.op_name("send"),
-        recv_op=collective.op_name("recv-done"),
-        group_size=collective.group_size,
-        bytes=collective.bytes,
-        shape=collective.shape,
-        target=collective.target,
-        scope=made_by.scope,
-        source=made_by.source,
-    )
 
 
 class _Origins:

@@ -9,8 +9,9 @@ import numpy as np
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
 from megascale._common.threads import thread_pool
-from megascale.hlo.dcn import SLICE_STRIDE
-from megascale.model.summary import TABLES
+from megascale.model import topology
+from megascale.model.tables.schema import as_views
+from megascale.model.tables.summary import SUMMARY
 from megascale.read.trace import (
     ACTION_PLANE,
     ACTION_STATS,
@@ -55,11 +56,11 @@ def host_transfers(
         parts = read(plane, labels, partial(_scan, plane, ends_ps, threads)) if plane else []
         found = {
             name: np.concatenate([part.pop(name) for part in parts])
-            for name in (TABLES["transfers"] if parts else ())
+            for name in (SUMMARY["transfers"].names if parts else ())
         }
         if found and not found["outgoing"].all():
             return found, list(labels), record
-    return arrays.concat([], TABLES["transfers"]), [], None
+    return as_views(SUMMARY["transfers"]), [], None
 
 
 def _scan(
@@ -144,7 +145,7 @@ def _from_transport(plane: Plane, labels: dict[str, int], scan: _Scan) -> list[C
             "end_ps": batch.start_ps,
             "bytes": size,
         }
-        crossed = source // SLICE_STRIDE != destination // SLICE_STRIDE
+        crossed = topology.slice_of(source) != topology.slice_of(destination)
         parts.append(
             arrays.select(found, crossed & (np.minimum(source, destination) > 0) & (size >= 0))
         )
@@ -155,14 +156,13 @@ def _device(batch: Events, side: str) -> Array:
     """The Megascale device id, or -1."""
     number = batch.stats[f"dcn_{side}_slice_id"].integers()
     device = batch.stats[f"dcn_{side}_per_slice_device_id"].integers()
-    known = (np.minimum(number, device) >= 0) & (np.maximum(number, device) < SLICE_STRIDE)
-    return np.where(known, (number + 1) * SLICE_STRIDE + device, -1)
+    return np.where(topology.has_device_id(number, device), topology.device_id(number, device), -1)
 
 
 def host_events(trace: Trace) -> Columns:
     plane = trace.planes.get(HOST_PLANE)
     if not plane:
-        return arrays.concat([], TABLES["host_events"])
+        return as_views(SUMMARY["host_events"])
     names = plane.metadata["name"]
     kind = np.full(len(names.number), -1)
     for code, name in enumerate(HOST_EVENT_NAMES):

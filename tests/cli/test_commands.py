@@ -11,7 +11,6 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import jsonschema
 import pyarrow.parquet
@@ -22,7 +21,7 @@ from pytest import approx
 import megascale
 from megascale.cli import megascale as group
 from megascale.export.verify import verify
-from megascale.model.columns import COLUMNS
+from megascale.model.tables import PUBLIC
 from megascale.read.discover import discover
 from megascale.report.plots import NAMES
 from tests import traces
@@ -93,10 +92,7 @@ def test_out_writes_every_table_and_plot_and_never_into_the_input(tmp_path):
             and table.num_rows
         )
         assert len((tmp_path / f"{name}.csv").read_text().splitlines()) == table.num_rows + 1
-        assert (
-            name in ("steps", "occurrences", "transfers")
-            or set(table.column_names) <= COLUMNS.keys()
-        )
+        assert table.schema.equals(PUBLIC[name])
     assert all((tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG") for name in NAMES)
     refused = command("analyze", SLOW, "--out", SLOW / "out")
     assert refused.returncode == 2 and not (SLOW / "out").exists()

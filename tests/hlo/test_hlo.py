@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import megascale
-from megascale.hlo.dcn import parse_target
 from megascale.hlo.text import parse_instruction
+from megascale.model.groups import parse_groups
 from megascale.model.scopes import stable_scope
 from tests.traces import ROOT, SAMPLES, collective, command, problem_kinds
 
@@ -141,9 +141,9 @@ def test_metadata_cannot_pass_for_an_attribute():
 
 
 def test_targets():
-    assert parse_target("{1,2}x{0:1}").groups == ((100000, 200000), (100001, 200001))
-    assert parse_target("{{1,2},{3,4}}x{0}").groups == ((100000, 200000), (300000, 400000))
-    assert [parse_target(text).group_size for text in ("", "{1,", "{1:999999999}x{0:99999}")] == [
+    assert parse_groups("{1,2}x{0:1}").members == ((100000, 200000), (100001, 200001))
+    assert parse_groups("{{1,2},{3,4}}x{0}").members == ((100000, 200000), (300000, 400000))
+    assert [parse_groups(text).size for text in ("", "{1,", "{1:999999999}x{0:99999}")] == [
         None
     ] * 3
 

@@ -10,9 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import megascale
-from megascale._native import scanner_name
+from megascale._native import _scanner, scanner_name
 from megascale._native.scan import MalformedError
-from megascale.read import _scanner
 from megascale.read.trace import OutOfOrderError
 from megascale.read.xplane import read_xspace
 from tests import traces

@@ -12,7 +12,6 @@ from nbclient import NotebookClient
 
 import megascale
 from megascale.gates.budgets import configured_budgets
-from megascale.model.columns import COLUMNS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -5,11 +5,13 @@ import pyarrow as pa
 
 from megascale._common import arrays
 from megascale._common.arrays import MISSING, Array
+from megascale.analysis.dcn.collectives import describe
 from megascale.analysis.evidence import Evidence, ratio
 from megascale.analysis.job import Job
 from megascale.analysis.steps import PART_COLUMNS
-from megascale.model.columns import table_of
-from megascale.model.summary import OP_TIMES
+from megascale.model.tables import dcn
+from megascale.model.tables.schema import from_rows
+from megascale.model.tables.summary import OP_TIMES
 
 _STEP_TIMES = ("step_ps", *PART_COLUMNS, "launch_gap_ps")
 _MOST_BINS, _MOST_BIN_ROWS = 600, 100_000
@@ -49,7 +51,7 @@ def occurrences_table(evidence: Evidence) -> pa.Table:
     job = evidence.job
     found, late = job.stacked("occurrences"), evidence.occurrences["peer_late_ps"]
     code = arrays.to_arrow(found["collective"])
-    identity = table_of([vars(c) for c in job.collectives], ("module", "program_id", "name"))
+    identity = describe(job.collectives).select(["module", "program_id", "name"])
     return arrays.table(
         {
             "host": arrays.labels(job.names, found["host"]),
@@ -89,8 +91,7 @@ def transfers_table(evidence: Evidence) -> pa.Table:
 
 
 def pairs_table(evidence: Evidence) -> pa.Table:
-    names = ("source_host", "destination_host", "transfers", "bytes", "achieved_gbps")
-    return table_of(evidence.network.pairs(), names)
+    return from_rows(dcn.PAIRS, evidence.network.pairs())
 
 
 def detail_span_ps(evidence: Evidence, host: int) -> tuple[int, int] | None:

@@ -10,7 +10,8 @@ from megascale._common.arrays import Array, Columns
 from megascale._common.errors import InputError
 from megascale._common.units import listing
 from megascale.analysis.evidence import Evidence
-from megascale.model.summary import Between, Collective
+from megascale.model.collective import Collective
+from megascale.model.summary import Between
 
 _WORST = 5
 _BINS = 8

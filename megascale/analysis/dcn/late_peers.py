@@ -9,8 +9,8 @@ from megascale._common.arrays import Array, Columns
 from megascale.analysis.clocks import Clocks
 from megascale.analysis.dcn.network import Network
 from megascale.analysis.job import Job, step_of
-from megascale.hlo.dcn import parse_target
 from megascale.model import intervals
+from megascale.model.groups import parse_groups
 
 _MOST_MATCHED = 200_000
 # With one host, a quiet link is put down to a peer only past this allowance for copying the
@@ -87,7 +87,7 @@ def _core_rows(
     order = np.arange(len(rows)) - np.repeat(starts, np.diff(np.append(starts, len(rows))))
     ids = network.devices[host]
     device = int(ids[summary.cores.index(core)]) if len(ids) == len(summary.cores) else None
-    kinds = [(c.target, c.transfer_type == "ONE_TO_ONE") for c in job.collectives]
+    kinds = [(c.groups_text, c.is_one_to_one) for c in job.collectives]
     places = {
         kind: _places(*kind).get(device, (-1, -1, 0))
         if device is not None
@@ -108,7 +108,7 @@ def _core_rows(
 @lru_cache(maxsize=64)
 def _places(target: str, one_to_one: bool) -> dict[int, tuple[int, int, int]]:
     """For each device: the group it sends into, the one it hears from, and that one's senders."""
-    groups = parse_target(target).groups
+    groups = parse_groups(target).members
     if not one_to_one:
         return {device: (i, i, len(group)) for i, group in enumerate(groups) for device in group}
     gives, takes = ({group[side]: i for i, group in enumerate(groups)} for side in (0, -1))

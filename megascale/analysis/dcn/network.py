@@ -8,8 +8,7 @@ import numpy as np
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
 from megascale.analysis.job import Job
-from megascale.hlo.dcn import SLICE_STRIDE
-from megascale.model import intervals
+from megascale.model import intervals, topology
 
 BULK_BYTES = 1 << 17  # below this, a transfer's time is latency and tells nothing of the rate
 _SPIKE_FACTOR, _SPIKE_PS = 4, 5 * 10**9
@@ -49,7 +48,7 @@ class Network:
     @cached_property
     def _first_sibling(self) -> dict[int, int]:
         """Slices are laid out alike, so a captured host shows which devices share a host."""
-        local = [(ids % SLICE_STRIDE).tolist() for ids in self.devices]
+        local = [topology.index_in_slice(ids).tolist() for ids in self.devices]
         return {device: ids[0] for ids in local for device in ids}
 
     def owners(self, device_ids: Array) -> Array:
@@ -57,9 +56,9 @@ class Network:
         ids, place = np.unique(device_ids, return_inverse=True)
         for device in ids.tolist():
             if device not in self._owner:
-                number, local = divmod(device, SLICE_STRIDE)
+                local = topology.index_in_slice(device)
                 first = self._first_sibling.get(local, local)
-                name = f"slice {number - 1}, device {first}'s host"
+                name = f"slice {topology.slice_of(device)}, device {first}'s host"
                 if name not in self.names:
                     self.names.append(name)
                 self._owner[device] = self.names.index(name)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from megascale._common import arrays
 from megascale._common.errors import InputError
 from megascale._common.units import listing
-from megascale.analysis.dcn.collectives import IDENTITY, describe
+from megascale.analysis.dcn.collectives import describe
 from megascale.analysis.estimate.schedule import Schedule, read_schedule
 from megascale.diagnose.problems import size_problems
 from megascale.hlo.dcn import dcn_collectives
@@ -20,11 +20,11 @@ from megascale.hlo.dump import Dump
 from megascale.hlo.model import Module
 from megascale.hlo.origin import collective_origin
 from megascale.hlo.shapes import size_bytes
-from megascale.model.columns import table_of
+from megascale.model.collective import Collective, Program
 from megascale.model.hardware import Link, LinkOptions, find_link, link_check
 from megascale.model.problems import Problem
-from megascale.model.summary import Collective, Program
-from megascale.summary import op_kinds
+from megascale.model.tables.estimate import COLLECTIVES, ICI
+from megascale.model.tables.schema import from_columns, from_rows
 
 _GPU_CALL = re.compile(r"__(?:cublas|cudnn|triton|gpu)")
 
@@ -107,8 +107,7 @@ def _program(module: Module) -> Program:
 def _describe(schedule: Schedule) -> list[Collective]:
     module = schedule.module
     return [
-        op_kinds.describe(_program(module), c, collective_origin(module, c))
-        for c in schedule.collectives
+        c.collective(_program(module), collective_origin(module, c)) for c in schedule.collectives
     ]
 
 
@@ -117,32 +116,29 @@ def _table(schedule: Schedule, collectives: list[Collective], link: Link) -> pa.
     sizes = np.array([np.nan if c.bytes is None else c.bytes for c in collectives], float)
     cycles = schedule.slack_cycles
     slack_ms = np.where(cycles == 0, 0, cycles / (link.clock_ghz or np.nan) / 1e6)
-    return arrays.table(
+    return from_columns(
+        COLLECTIVES,
         {
-            **{name: described[name] for name in (*IDENTITY, "bytes", "bytes_is_upper_bound")},
+            **{name: described[name] for name in described.column_names},
             "per_step": schedule.per_step,
             "bytes_per_step": sizes * schedule.per_step,
             "slack_ms": slack_ms,
             **link_check(sizes, slack_ms, link),
             "exposed_ms": schedule.exposed_ms(link),
-            **{name: described[name] for name in ("shape", "scope", "source")},
             "schedule_order": schedule.order.astype(np.int64),
-        }
+        },
     )
 
 
 def _ici(schedules: list[Schedule]) -> pa.Table:
-    rows: list[dict[str, Any]] = [
-        vars(_program(schedule.module))
-        | {"name": op.name, "kind": kind.kind, "per_step": runs, "scope": op.scope or None}
-        | {"shape": (kind.inner or op).shape, "group_size": (kind.inner or op).group_size}
-        for schedule in schedules
-        for op, kind, runs in schedule.ici
-    ]
+    rows: list[dict[str, Any]] = []
+    for schedule in schedules:
+        for op, match, runs in schedule.ici:
+            found = match.collective(_program(schedule.module), op)
+            known = {"group_size": found.groups.size, "scope": found.scope or None}
+            rows.append(vars(found) | known | {"per_step": runs})
     rows.sort(key=lambda row: -(size_bytes(row["shape"]) or 0) * (row["per_step"] or 1))
-    return table_of(
-        rows, ("module", "program_id", "name", "kind", "group_size", "shape", "per_step", "scope")
-    )
+    return from_rows(ICI, rows)
 
 
 def _step(schedule: Schedule, table: pa.Table, link: Link) -> dict[str, Any]:

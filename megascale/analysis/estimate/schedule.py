@@ -8,8 +8,8 @@ from megascale._common.arrays import Array, Columns
 from megascale._common.errors import InputError
 from megascale.analysis.replay.cores import Replay
 from megascale.analysis.replay.record import STEP_END, Links, Record
-from megascale.hlo.dcn import DcnCollective, dcn_collectives
-from megascale.hlo.ici import IciCollective, ici_collective
+from megascale.hlo.dcn import Rendezvous, dcn_collectives
+from megascale.hlo.ici import IciMatch, ici_collective
 from megascale.hlo.loops import trip_count
 from megascale.hlo.model import TRANSFER_OPCODES, Computation, Instruction, Module
 from megascale.model.hardware import Link
@@ -33,8 +33,8 @@ class _Stretch:
 @dataclass
 class Schedule:
     module: Module
-    collectives: list[DcnCollective]
-    ici: list[tuple[Instruction, IciCollective, int | None]]  # with its runs in a step
+    collectives: list[Rendezvous]
+    ici: list[tuple[Instruction, IciMatch, int | None]]  # with its runs in a step
     per_step: Array  # NaN inside a loop of unknown length
     slack_cycles: Array  # NaN where ops in between have no estimate
     order: Array

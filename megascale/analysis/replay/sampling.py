@@ -11,7 +11,8 @@ from megascale.analysis.clocks import Clocks
 from megascale.analysis.dcn.network import Network
 from megascale.analysis.job import Job
 from megascale.analysis.replay.record import STEP_END, Record
-from megascale.hlo.dcn import SLICE_STRIDE, parse_target
+from megascale.model import topology
+from megascale.model.groups import parse_groups
 from megascale.summary.occurrences import STALLED_PS
 
 # Over all the cores and steps replayed. Cores drift apart around a suspect, and in a pipeline,
@@ -54,9 +55,7 @@ def record_steps(
     if not a_step:
         return None
     devices, placed_by_name = _devices(job, network)
-    room = _MOST_OCCURRENCES[
-        bool(suspects) or any(c.transfer_type == "ONE_TO_ONE" for c in job.collectives)
-    ]
+    room = _MOST_OCCURRENCES[bool(suspects) or any(c.is_one_to_one for c in job.collectives)]
     cores = _choose_cores(job, lead, suspects, devices, room // a_step // 2)
     most = int(np.clip(room // (a_step * len(cores)) - 1, 1, min(_MOST_STEPS, count)))
     chosen = np.arange(most) + (count - most) // 2
@@ -71,8 +70,8 @@ def record_steps(
     hosts, code = list(dict.fromkeys(host for host, _ in alike)), rows[lead]["collective"]
     if not len(code):
         return None
-    slices = [devices[core] // SLICE_STRIDE if core in devices else 0 for core in alike]
-    two_rounds = np.array([c.transfer_type == "ALL_REDUCE" for c in job.collectives])[code]
+    slices = [topology.slice_of(devices[core]) if core in devices else -1 for core in alike]
+    two_rounds = np.array([c.kind == "ALL_REDUCE" for c in job.collectives])[code]
     spikes = np.stack([_spike_ps(job, network, c, devices.get(c), rows[c]) for c in alike], 1)
     # Alone, a core has no peers to hold up, so a spike in either round only delays its own data.
     early = spikes[0] * two_rounds * warm_up
@@ -103,15 +102,14 @@ def _devices(job: Job, network: Network) -> tuple[dict[Core, int], bool]:
         for index, (host, ids) in enumerate(zip(job.hosts, network.devices, strict=True))
         for core, device in zip(host.cores, ids, strict=False)
     }
-    if recorded or len(job.hosts) != job.host_count:
+    if recorded or len(job.hosts) != job.topology.host_count:
         return recorded, False
-    ids = sorted(job.devices)
-    places = (
-        ((h, core), h * job.link.cores + i)
-        for h, host in enumerate(job.hosts)
-        for i, core in enumerate(host.cores)
-    )
-    return {core: ids[place] for core, place in places if place < len(ids)}, True
+    assumed = {
+        (index, core): device
+        for index, host in enumerate(job.hosts)
+        for core, device in zip(host.cores, job.topology.devices_of(index), strict=False)
+    }
+    return assumed, True
 
 
 def _choose_cores(
@@ -128,8 +126,9 @@ def _choose_cores(
     one_each |= {host: (host, core) for host, core in usable if core == lead[1]}
 
     def distance(core: Core) -> tuple[bool, bool, bool, int]:
-        apart = devices[core] - devices[lead]
-        return core != lead, core[0] not in suspects, apart % SLICE_STRIDE != 0, abs(apart)
+        own, leads = devices[core], devices[lead]
+        same_index = topology.index_in_slice(own) == topology.index_in_slice(leads)
+        return core != lead, core[0] not in suspects, not same_index, abs(own - leads)
 
     return sorted(one_each.values(), key=distance)[: max(room, _FEWEST_HOSTS)]
 
@@ -209,9 +208,9 @@ def _sends_to(job: Job, devices: list[int | None], codes: Array) -> Array:
     """See `Record.sends_to`. A core whose peers were not replayed exchanges with itself."""
     node = {device: index for index, device in enumerate(devices)}
     columns = {}
-    kinds = [(c.target, c.transfer_type == "ONE_TO_ONE") for c in job.collectives]
+    kinds = [(c.groups_text, c.is_one_to_one) for c in job.collectives]
     for target, one_to_one in {kinds[code] for code in codes.tolist()}:
-        groups = parse_target(target).groups
+        groups = parse_groups(target).members
         if one_to_one:
             to = {node[g[0]]: node[g[-1]] for g in groups if g[0] in node and g[-1] in node}
             to = to if len(set(to.values())) == len(to) else {}

@@ -51,7 +51,7 @@ class _Rules:
         names = self.names(codes)
         where = f", from {scope_family(first.scope)}" if first.scope else ""
         said = (
-            f"{listing(names)} ({first.transfer_type}, {size(first.bytes)}{where})"
+            f"{listing(names)} ({first.kind}, {size(first.bytes)}{where})"
             f" stall{'s' * (len(names) == 1)} for {ms(stall_ms)} a step,"
             f" {percent(min(stall_ms / self.step.dcn_stall_ms, 1))} of all DCN stall."
         )
@@ -107,7 +107,7 @@ class _Rules:
                 f" has {ms(self.means['slack'][codes[0]])} of work between them, and takes"
                 f" {ms(self.means['observed'][codes[0]])}."
             )
-            yield finding("small_slack", cost_ms, said, (), self.names(codes), worst.transfer_type)
+            yield finding("small_slack", cost_ms, said, (), self.names(codes), worst.kind)
 
     def long_recv_done(self) -> Iterator[Finding]:
         late = np.minimum(self.evidence.step_ms(self.evidence.peer_late_ms), self.waits)

@@ -24,7 +24,12 @@ class Finding:
 
 @cache
 def _book() -> dict[str, Any]:
-    return tomllib.loads((Path(__file__).parents[1] / "remedies.toml").read_text("utf-8"))
+    """Every file of remedies, as one."""
+    book: dict[str, Any] = {"sources": {}, "remedies": {}}
+    for file in sorted((Path(__file__).parents[1] / "remedies").glob("*.toml")):
+        for section, entries in tomllib.loads(file.read_text("utf-8")).items():
+            book[section] |= entries
+    return book
 
 
 def finding(

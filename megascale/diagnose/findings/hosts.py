@@ -13,7 +13,7 @@ from megascale.analysis.steps import MATERIAL, Step
 from megascale.diagnose.findings.finding import NOTABLE, Finding, finding
 from megascale.diagnose.verdict import Verdict, describe_late, describe_slow
 from megascale.model import intervals
-from megascale.model.summary import HOST_EVENTS
+from megascale.model.tables.summary import HOST_EVENTS
 
 _WORTH_NAMING = MATERIAL / 2  # of the step
 _COMPARED = {

@@ -33,7 +33,7 @@ def _low_link_use(evidence: Evidence, step: Step) -> Iterator[Finding]:
         return
     moved: Counter[str | None] = Counter()
     for collective, size in zip(job.collectives, evidence.step_ms(job.sizes), strict=True):
-        moved[collective.transfer_type] += size
+        moved[collective.kind] += size
     cost_ms = evidence.replayer.gain_ms(Change(bandwidth=line / rate))
     said = (
         f"Hosts reach {about}{number(rate)} Gbps while transfers are in flight,"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from megascale._common import units
 from megascale._common.blocks import Block, Column, Heading, Item, Items, Paragraph, Table
 from megascale._common.text import count
-from megascale.model.columns import COLUMNS
+from megascale.model.tables import MEANINGS
 
 Row = dict[str, Any]
 _MOST_OF_A_KIND = 3
@@ -28,7 +28,7 @@ class Field(NamedTuple):
 def table(rows: Sequence[Row], fields: Sequence[Field]) -> Table:
     """Fields that the rows lack are left out. `KEY_shown` in a row overrides a cell's text."""
     fields = [field for field in fields if rows and field.key in rows[0]]
-    meanings = [COLUMNS.get(field.key, (str, ""))[1] for field in fields]
+    meanings = [MEANINGS.get(field.key, "") for field in fields]
     return Table(
         [
             Column(f.title, bool(f.show), f.optional, m)

@@ -1,0 +1,1 @@
+"""Measure the collectives inside a slice, which run over ICI."""

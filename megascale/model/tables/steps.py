@@ -1,0 +1,56 @@
+"""Tables about steps, and about each host's part in them."""
+
+import pyarrow as pa
+
+from megascale.model.tables.identity import CORE, HOST
+from megascale.model.tables.schema import integer, public, real
+
+# The step, its five parts, and one piece of the last.
+TIMES = {
+    "step": "From one start of the step's module to its next.",
+    "dcn_stall": "Time in DCN collectives' ops.",
+    "host_transfer": "Time in callbacks and host offload.",
+    "ici": "Time held by in-slice collectives.",
+    "compute": "Time in any other op.",
+    "idle": "Time in no op.",
+    "launch_gap": "The part of idle time between one module's run and the next.",
+}
+
+HOSTS = public(
+    "hosts",
+    "A row for each host. Times are means over its cores and steps.",
+    [
+        HOST,
+        integer("steps", "How many whole steps were captured."),
+        *(real(f"{name}_ms", meaning) for name, meaning in TIMES.items()),
+        real("received_gbps", "The incoming rate while transfers are in flight."),
+        real("sent_gbps", "The outgoing rate while transfers are in flight."),
+        real("in_flight_ms", "Time in a step with at least one incoming transfer in flight."),
+        real(
+            "clock_offset_ms",
+            "Add this to the host's times to put them on the clock that all hosts share. It"
+            " includes how much later its capture began.",
+        ),
+        real("clock_uncertainty_ms", "How far off that offset may be. Null if nothing checks it."),
+    ],
+)
+STEPS = public(
+    "steps",
+    "A row for each whole step of a core. The five parts sum exactly to the step.",
+    [
+        *(HOST, CORE),
+        integer("step", "The step's number among the core's whole steps."),
+        integer("start_ps", "When it started, on the host's own clock."),
+        *(integer(f"{name}_ps", meaning) for name, meaning in TIMES.items()),
+    ],
+)
+# `STEPS` as the analyses share it, with what only they need.
+CORE_STEPS = pa.schema(
+    [
+        integer("host", "The host's place in the job's list."),
+        *list(STEPS)[1:],
+        integer("run_end_ps", "When the run of the step's module ended."),
+        integer("sent_bytes", "What the core sent to other slices."),
+        integer("ici_at_start_ps", "The core's ICI time before the step."),
+    ]
+)

@@ -1,0 +1,62 @@
+"""The tables of one host's summary. Times are on the host's own clock."""
+
+import pyarrow as pa
+
+from megascale.model.tables.schema import flag, integer
+
+OP_TIMES = ("send_ps", "send_done_ps", "recv_ps", "recv_done_ps")
+STEP_PARTS = ("dcn_stall", "host_transfer", "ici", "compute", "idle")
+HOST_EVENTS = ("dma_mapping", "memory_copies")
+
+_CORE = integer("core", "The number of the core's plane.", bits=32)
+_COLLECTIVE = integer("collective", "A place in the summary's `collectives`.")
+_COUNT = integer("occurrences", "How many times the core ran it.")
+_START, _END = integer("start_ps", "Its start."), integer("end_ps", "Its end.")
+
+_TABLES = {
+    # A row for each core and DCN collective.
+    "totals": [
+        *(_CORE, _COLLECTIVE, _COUNT),
+        *(integer(n, "The sum over occurrences.") for n in ("observed_ps", "slack_ps", *OP_TIMES)),
+    ],
+    # A row for each core and ICI op.
+    "ici": [
+        _CORE,
+        integer("op", "A place in the summary's `ici_ops`."),
+        _COUNT,
+        integer("total_ps", "The sum over occurrences."),
+    ],
+    # A row for each run of a module. Running totals make a step the difference of two rows.
+    "runs": [
+        _CORE,
+        integer("program", "A place in the summary's `programs`."),
+        _START,
+        integer("duration_ps", "The run's length."),
+        integer("sent_bytes", "What the core sent to other slices before the run."),
+        integer("unknown", "A running total that grows wherever trace buffers were dropped."),
+        integer("synced_ps", "The end of the run's last wait for its slice, or -1."),
+        *(integer(f"{part}_ps", "Time in this part before the run.") for part in STEP_PARTS[:-1]),
+    ],
+    # A row for each time that a core ran a DCN collective.
+    "occurrences": [
+        *(_CORE, _COLLECTIVE, _START),
+        integer("staged_ps", "The earliest that the data can have left the chip."),
+        integer("wait_ps", "The start of `recv-done`."),
+        _END,
+        integer("stall_ps", "Time inside its own four ops."),
+        integer("slack_ps", "Time for other work between `send` and `recv-done`."),
+        integer("ici_at_start_ps", "The core's ICI time before `send`."),
+        integer("ici_at_wait_ps", "The core's ICI time before `recv-done`."),
+    ],
+    # A row for each transfer in the host's own record.
+    "transfers": [
+        integer("label", "A place in the summary's `labels`.", bits=32),
+        integer("source", "The sender's device id."),
+        integer("destination", "The receiver's device id."),
+        flag("outgoing", "Whether this host sent it."),
+        *(_START, _END, integer("bytes", "Its size.")),
+    ],
+    # A row for each event of host work that should not be in a step.
+    "host_events": [integer("kind", "A place in HOST_EVENTS."), _START, _END],
+}
+SUMMARY = {name: pa.schema(fields) for name, fields in _TABLES.items()}

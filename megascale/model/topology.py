@@ -1,0 +1,62 @@
+"""The job's slices, hosts and devices. No other file does arithmetic on device ids.
+
+Megascale numbers a device as (slice + 1) * 100000 + its index in the slice. The functions here
+take one id or a NumPy array of them.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+_SLICE_STRIDE = 100_000
+
+
+def device_id(slice_number: Any, index: Any) -> Any:
+    """The id of a slice's device. Slices and devices both count from 0."""
+    return (slice_number + 1) * _SLICE_STRIDE + index
+
+
+def has_device_id(slice_number: Any, index: Any) -> Any:
+    """Whether both numbers are in the range that an id can hold."""
+    return (np.minimum(slice_number, index) >= 0) & (
+        np.maximum(slice_number, index) < _SLICE_STRIDE
+    )
+
+
+def slice_of(device: Any) -> Any:
+    return device // _SLICE_STRIDE - 1
+
+
+def index_in_slice(device: Any) -> Any:
+    return device % _SLICE_STRIDE
+
+
+@dataclass(frozen=True)
+class Topology:
+    """The whole job, captured or not. A count is None when no DCN collective lists the devices."""
+
+    devices: frozenset[int]
+    devices_per_host: int
+
+    @property
+    def device_count(self) -> int | None:
+        return len(self.devices) or None
+
+    @cached_property
+    def slice_count(self) -> int | None:
+        return len({slice_of(device) for device in self.devices}) or None
+
+    @property
+    def host_count(self) -> int | None:
+        return self.device_count and -(-self.device_count // self.devices_per_host)
+
+    @cached_property
+    def _in_order(self) -> list[int]:
+        return sorted(self.devices)
+
+    def devices_of(self, host: int) -> list[int]:
+        """A host's devices, if hosts are numbered by slice and hold devices with adjacent ids."""
+        first = host * self.devices_per_host
+        return self._in_order[first : first + self.devices_per_host]
