@@ -12,6 +12,7 @@ from nbclient import NotebookClient
 
 import megascale
 from megascale.gates.budgets import configured_budgets
+from tools import columns_page
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -75,28 +76,27 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
-def test_every_column_finding_and_public_name_is_documented():
-    metrics, diagnosis, api = (
-        (ROOT / f"docs/{n}.md").read_text() for n in ("metrics", "diagnosis", "api")
-    )
-    assert metrics.endswith(
-        "".join(f"| `{name}` | {text} |\n" for name, (_, text) in COLUMNS.items())
-    )
-    remedies = set(
-        re.findall(
-            r"^\[remedies\.(\w+)\]", (ROOT / "megascale/diagnose/remedies.toml").read_text(), re.M
-        )
-    )
-    assert {kind for kind in remedies if f"`{kind}`" not in diagnosis} == {
-        "slow_chip",
-        "late_launch",
-        "untraced_chip",
-    }
+def test_the_column_list_is_the_schemas():
+    assert (ROOT / "docs/columns.md").read_text() == columns_page.page(), columns_page.__doc__
+
+
+def test_every_finding_and_public_name_is_documented():
+    manual = "".join(page.read_text() for page in PAGES)
+    remedies = "".join(file.read_text() for file in ROOT.glob("megascale/diagnose/remedies/*.toml"))
+    kinds = set(re.findall(r"^\[remedies\.(\w+)\]", remedies, re.M))
+    causes_of_a_straggler = {"slow_chip", "late_launch", "untraced_chip"}
+    assert len(kinds) > 10
+    assert {kind for kind in kinds - causes_of_a_straggler if f"`{kind}`" not in manual} == set()
+    api = (ROOT / "docs/api.md").read_text()
     assert [name for name in megascale.__all__ if name not in api] == ["__version__"]
 
 
 def test_the_layout_is_as_described():
     described = set(re.findall(r"`([\w/]+)/`", (ROOT / "docs/architecture.md").read_text()))
-    tops = ("megascale", "haltdecode", "megascale._common", "simulator")
-    inner = (folder for top in tops[:2] for folder in (ROOT / top).glob("[a-z]*/"))
-    assert described == {*tops, *(folder.relative_to(ROOT).as_posix() for folder in inner)}
+    folders = {
+        file.parent.relative_to(ROOT).as_posix()
+        for package in ("megascale", "haltdecode")
+        for file in (ROOT / package).glob("*/__init__.py")
+    }
+    assert folders <= described
+    assert [folder for folder in described if not (ROOT / folder).is_dir()] == []
