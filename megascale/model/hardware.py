@@ -1,4 +1,4 @@
-"""Which link a host has, and how many devices send through it."""
+"""What a TPU device can do, which DCN link its host has, and how many devices share that link."""
 
 import math
 import re
@@ -53,6 +53,68 @@ class Link:
     def wire_ms(self, bytes_per_core: Any) -> Any:
         """How long every core's bytes take at the full rate. NaN when the link is unknown."""
         return bytes_per_core * self.cores * 8e-6 / (self.gbps or math.nan)
+
+
+@dataclass(frozen=True)
+class Achieved:
+    """What real programs reach on any chip. hardware.toml explains each figure and its basis."""
+
+    hbm_share: float
+    gather_hbm_share: float
+    gather_row_cycles: float
+    op_us: float
+    grid_step_us: float
+    softmax_cycles: float
+    ici_share: float
+    ici_hop_us: float
+    dcn_share: float
+    dcn_one_to_one_share: float
+    dcn_latency_us: float
+
+
+@dataclass(frozen=True)
+class Chip:
+    """A kind of TPU. Rates and sizes are for one JAX device, which may be half of a chip."""
+
+    name: str
+    devices_per_chip: int
+    cores: int  # TensorCores in a device
+    flops_per_s: dict[str, float]  # by input type: always bf16, and maybe int8, int4 and fp8
+    mxu_size: int
+    clock_ghz: float
+    hbm_capacity_bytes: int
+    hbm_bytes_per_s: float
+    host_bytes_per_s: float
+    ici_link_bytes_per_s: float  # one link in one direction. A chip's devices share its links.
+    torus_axes: int
+    matmul_efficiency: float
+    error: float
+    achieved: Achieved
+
+
+def find_chip(device_type: str | None, megacore: bool | None = None) -> Chip | None:
+    """None for an unknown name. `megacore=False` splits a v4 or a v5p into two devices."""
+    name = _chip_of(device_type or "")
+    if not name:
+        return None
+    facts = _hardware()["chips"][name]
+    devices = 1 if facts.get("megacore") and megacore is not False else facts["cores"]
+    return Chip(
+        name=name,
+        devices_per_chip=devices,
+        cores=facts["cores"] // devices,
+        flops_per_s={dtype: rate * 1e12 / devices for dtype, rate in facts["tflops"].items()},
+        mxu_size=facts["mxu_size"],
+        clock_ghz=facts["clock_ghz"],
+        hbm_capacity_bytes=int(facts["hbm_gib"] * 2**30 / devices),
+        hbm_bytes_per_s=facts["hbm_gbs"] * 1e9 / devices,
+        host_bytes_per_s=facts["host_gbs"] * 1e9 / devices,
+        ici_link_bytes_per_s=facts["ici_link_gbs"] * 1e9,
+        torus_axes=facts["torus_axes"],
+        matmul_efficiency=facts["matmul_efficiency"],
+        error=facts["error"],
+        achieved=Achieved(**_hardware()["achieved"]),
+    )
 
 
 @cache
