@@ -1,4 +1,4 @@
-"""The signatures and remedies, loaded from the data files in `tpu/` and `gpu/`."""
+"""The signatures and remedies, loaded from the data files in `tpu/`, `gpu/` and `job/`."""
 
 import re
 import tomllib
@@ -89,9 +89,9 @@ class Catalog:
 @cache
 def built_in() -> Catalog:
     catalog = Catalog({}, [])
-    for folder in ("tpu", "gpu"):
-        for name in ("remedies.toml", "signatures.toml"):
-            _extend(catalog, tomllib.loads((_PACKAGE / folder / name).read_text("utf-8")))
+    for folder in ("tpu", "gpu", "job"):
+        for file in sorted((_PACKAGE / folder).glob("*.toml")):
+            _extend(catalog, tomllib.loads(file.read_text("utf-8")))
     return catalog
 
 

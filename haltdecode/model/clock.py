@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -81,6 +82,21 @@ def parse(text: str) -> Time | None:
         if match := pattern.fullmatch(text.strip()):
             return from_parts(match.groupdict())
     return None
+
+
+@lru_cache(maxsize=64)
+def parse_spreadsheet(text: str) -> Time | None:
+    """Read a date with the year last, unless the order of its day and month is in doubt."""
+    from dateutil import parser  # slow to import, and seldom needed
+
+    if not (date := re.match(r"\d\d?([./-])\d\d?\1\d{4} \d\d?:", text)):
+        return None
+    orders = [True] if date[1] == "." else [True, False]  # a dotted date always starts with its day
+    try:
+        readings = {parser.parse(text, dayfirst=is_day_first) for is_day_first in orders}
+    except (ValueError, OverflowError):
+        return None
+    return parse(readings.pop().isoformat()) if len(readings) == 1 else None
 
 
 def reference(times: Iterable[Time | None]) -> Time | None:

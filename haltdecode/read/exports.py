@@ -16,7 +16,8 @@ _KEY_BY_SPELLING = {re.sub(r"\W|_", "", key.lower()): key for key in reversed(EN
 
 
 def json_values(stream: BinaryIO, name: str) -> Iterator[tuple[int, str, Any]]:
-    """Each item of an array, or each of several documents: its line, its text and its value."""
+    """Yield the line, text and value of each item of an array, or of each of several documents."""
+    # Not ijson: it gives no line numbers, and rejects the raw tabs and stray bytes that logs hold.
     decoder = json.JSONDecoder(strict=False)
     texts = codecs.iterdecode(streams.chunks_of(stream), "utf-8", errors="replace")
     text, at, line, depth, is_ended = "", 0, 1, 0, False

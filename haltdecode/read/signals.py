@@ -48,6 +48,7 @@ def is_unknown(text: str) -> bool:
 def number(text: str, is_whole: bool = True) -> float | None:
     """A value with or without its unit, in any locale's spelling. None if it is no number."""
     text = text.replace("\N{MINUS SIGN}", "-").lstrip("'")
+    text = text.replace("\ufffd", " ")  # a no-break space or degree sign from a legacy code page
     if text.lower() in _FLAGS:
         return _FLAGS[text.lower()]
     if re.fullmatch(r"0x[0-9a-f]{1,16}", text, re.IGNORECASE):

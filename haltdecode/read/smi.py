@@ -15,7 +15,6 @@ from megascale._common.errors import InputError
 
 PCI = r"(?:[0-9A-Fa-f]{4,8}:)?[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]"
 _GPU = re.compile(rf"GPU ({PCI})")
-_DAY_AND_MONTH = re.compile(r"(\d\d?)([./-])(\d\d?)\2(\d{4}) (\d\d?)(:\S+)(?: ([AP])M)?")
 _THIN_AT = 40_000
 
 
@@ -182,21 +181,9 @@ def _row(origin: Origin, line: int, cells: dict[str, str], complaints: dict[str,
     if host := sample.labels.pop("host", None):
         sample.origin = Origin(origin.source, host)
     if printed := sample.labels.pop("time", None):
-        sample.time = clock.parse(_year_first(printed))
+        sample.time = clock.parse(printed) or clock.parse_spreadsheet(printed)
         if not sample.time:
             complaints.setdefault(
                 "time", f"line {line}: the time {printed!r} is ambiguous, so rates are not known"
             )
     return sample
-
-
-def _year_first(text: str) -> str:
-    """A spreadsheet's date, where the order of day and month is beyond doubt."""
-    if not (match := _DAY_AND_MONTH.fullmatch(text)):
-        return text
-    first, second, hour = int(match[1]), int(match[3]), int(match[5])
-    if match[2] != "." and first != second and max(first, second) <= 12:
-        return text
-    day, month = (first, second) if match[2] == "." or first > 12 else (second, first)
-    hour = hour % 12 + 12 * (match[7] == "P") if match[7] else hour
-    return f"{match[4]}-{month}-{day} {hour}{match[6]}"

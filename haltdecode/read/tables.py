@@ -1,6 +1,7 @@
 """Read CSV as tools write it and as spreadsheets save it again."""
 
 import csv
+import io
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -23,9 +24,10 @@ class Header:
 
 
 def find_header(head: bytes, is_header: Callable[[list[str]], bool]) -> Header | None:
-    """The first row that `is_header` accepts, under any title rows and with any delimiter."""
+    """Find the first row that `is_header` accepts, below any title rows, with any delimiter."""
+    # csv.Sniffer guesses from the data rows, and fails on title rows and free-text cells.
     for number, line in enumerate(head.split(b"\n", _TITLE_ROWS)[:_TITLE_ROWS], 1):
-        text = _decode(line).strip("\r")
+        text = line.decode(errors="replace").strip("\r")
         delimiters = sorted(filter(text.count, ",;\t|"), key=text.count, reverse=True) or [","]
         for delimiter in [] if _NUMBER.search(text) else delimiters:
             try:
@@ -67,18 +69,10 @@ def _cells(row: list[str]) -> list[str]:
 
 
 def _lines(stream: BinaryIO, name: str) -> Iterator[str]:
-    rest = b""
-    for chunk in streams.chunks_of(stream):
-        *whole, rest = (rest + chunk).split(b"\n")
-        for line in whole:
-            yield re.sub(r"\r+", " ", _decode(line).rstrip("\r")) + "\n"
-        if len(rest) > limits.MAX_DOCUMENT_BYTES >> 4:
+    longest = limits.MAX_DOCUMENT_BYTES >> 4
+    chunks = streams.from_chunks(streams.chunks_of(stream))  # the wrapper closes what it wraps
+    text = io.TextIOWrapper(chunks, "utf-8", errors="replace", newline="\n")
+    while line := text.readline(longest):
+        if len(line) == longest:
             raise streams.over_limit(name, "one row of this table is too long")
-    yield _decode(rest).rstrip("\r")
-
-
-def _decode(line: bytes) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return line.decode("cp1252", errors="replace")
+        yield re.sub(r"\r+", " ", line.rstrip("\r\n")) + "\n"

@@ -61,13 +61,14 @@ class Settings:
     logs: dict[str, Path]  # files or folders, by their name in the bundle
 
 
-def write(output: str, settings: Settings, announce: Callable[[Item], None]) -> list[Item]:
+def write(output: str, settings: Settings, announce: Callable[[str], None]) -> None:
     host = settings.host or socket.gethostname()
     top = re.sub(r"[^\w.-]", "_", host).strip(".") or "host"
     with staged_file(output) as staged, tempfile.TemporaryDirectory() as scratch:
         items = []
         for item in _gather(Path(scratch), settings):
-            announce(item)
+            detail = f" ({item.detail})" if item.detail else ""
+            announce(f"{item.status:<10}{item.command}{detail}")
             items.append(item)
         if not any(item.file for item in items):
             raise InputError(
@@ -90,7 +91,6 @@ def write(output: str, settings: Settings, announce: Callable[[Item], None]) -> 
             archive.addfile(info, io.BytesIO(text))
             for file in filter(None, (item.file for item in items)):
                 archive.add(Path(scratch, file), f"{top}/{file}")
-    return items
 
 
 def _gather(scratch: Path, settings: Settings) -> Iterator[Item]:

@@ -42,7 +42,7 @@ class Plan:
     job_advice: list[str] = field(default_factory=list)
 
 
-def make(result: Outcome, limits: Limits, scheduler: str) -> Plan:
+def make_plan(result: Outcome, limits: Limits, scheduler: str) -> Plan:
     nodes, advice = _affected(result)
     fleet_size = max(limits.fleet_size or len(result.hosts), len(nodes))
     plan = Plan(

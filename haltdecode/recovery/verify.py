@@ -24,7 +24,19 @@ class Condition:
     detail: str
 
 
-def conditions(result: Outcome, readings: Readings) -> list[Condition]:
+@dataclass(frozen=True)
+class Verdict:
+    may_return: bool
+    conditions: list[Condition]
+    not_covered: list[str]
+
+
+def verify_node(result: Outcome, readings: Readings) -> Verdict:
+    conditions = _conditions(result, readings)
+    return Verdict(all(condition.met for condition in conditions), conditions, result.not_covered)
+
+
+def _conditions(result: Outcome, readings: Readings) -> list[Condition]:
     gpus = [d for d in Fleet(readings).devices if d.labels.keys() & {"uuid", "pci"} or d.samples]
     named = [host.name for host in result.hosts if host.named_by != "file"]
     faults = list(dict.fromkeys(f.title for f in result.findings if f.action != "monitor"))

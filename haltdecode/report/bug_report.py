@@ -1,11 +1,14 @@
 """A draft of an XLA bug, with host names, addresses and user paths masked."""
 
+import os
 import re
 
 from haltdecode.match import catalog
 from haltdecode.model.findings import Finding
 from haltdecode.model.outcome import Outcome
 from haltdecode.report.documents import fenced
+from megascale._common.errors import InputError
+from megascale._common.output import write_text
 from megascale._common.text import count
 
 HEADING = "# TPU core halt"
@@ -64,6 +67,23 @@ class _Masker:
                 part = re.sub(pattern, mask, part, flags=re.IGNORECASE)
             parts[at] = self._names.sub(lambda match: self.aliases[match[0]], part)
         return "".join(parts)
+
+
+def refuse_overwrite(file: str) -> None:
+    """`--bug-report job.log` is an easy slip, so only an earlier draft may be replaced."""
+    if os.path.isfile(file) and os.path.getsize(file):
+        with open(file, "rb") as old:
+            if old.read(len(HEADING)) != HEADING.encode():
+                remedy = "Put the logs first: haltdecode PATH --bug-report FILE."
+                raise InputError(file, "--bug-report would replace this file", remedy, "bad_output")
+
+
+def write(result: Outcome, file: str) -> str:
+    """Write the draft if there is a bug to report. Return what to tell the user."""
+    if halt := subject(result):
+        write_text(file, draft(result, halt))
+        return f"wrote {file}. Read it over before you file it."
+    return "no bug report written: it is for scenario 2 and unclassified halts."
 
 
 def subject(result: Outcome) -> Finding | None:

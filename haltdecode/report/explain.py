@@ -15,6 +15,11 @@ from megascale._common.errors import InputError
 from megascale._common.text import one_line
 
 
+def page(topic: str, catalog: Catalog) -> str:
+    """Describe the faults that match a topic, or list all faults if there is no topic."""
+    return as_text(find(topic, catalog), catalog) if topic else index(catalog)
+
+
 def find(topic: str, catalog: Catalog) -> list[Entry]:
     wanted = re.sub(r"^(?:scenario[ _-]?|slice_failure_)|:$", "", topic.strip().lower())
     if code := re.fullmatch(r"xid[ _:-]?(\d{1,4})", wanted):

@@ -2,10 +2,12 @@
 
 import json
 import warnings
-from pathlib import Path
 
 from haltdecode.model.outcome import Outcome
 from haltdecode.report import documents, prometheus, rows
+from megascale._common.output import StrPath, staged_folder
+
+_FILES = {"findings.json": "json", "findings.csv": "csv", "report.md": "markdown"}
 
 
 def render(result: Outcome, form: str) -> str:
@@ -22,17 +24,13 @@ def render(result: Outcome, form: str) -> str:
     return terminal.as_text(result, for_terminal=True)
 
 
-def write_folder(result: Outcome, folder: Path) -> None:
+def write_folder(result: Outcome, folder: StrPath) -> None:
     from haltdecode.report.plots import Plots
 
     plots = Plots(result)
-    for name, form in (
-        ("findings.json", "json"),
-        ("findings.csv", "csv"),
-        ("report.md", "markdown"),
-    ):
-        (folder / name).write_text(render(result, form), "utf-8", errors="backslashreplace")
-    with warnings.catch_warnings():
+    with staged_folder(folder) as stage, warnings.catch_warnings():
+        for name, form in _FILES.items():
+            (stage / name).write_text(render(result, form), "utf-8", errors="backslashreplace")
         warnings.filterwarnings("ignore", "Glyph")  # a host's name in a script that the font lacks
-        plots.kinds().savefig(folder / "incidents_by_kind.png")
-        plots.timeline().savefig(folder / "timeline.png")
+        plots.kinds().savefig(stage / "incidents_by_kind.png")
+        plots.timeline().savefig(stage / "timeline.png")

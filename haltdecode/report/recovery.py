@@ -1,10 +1,18 @@
 """A plan or a verdict as text. In a plan, all but the commands are shell comments."""
 
+import json
 import textwrap
+from dataclasses import asdict
 
-from haltdecode.recovery.plan import Plan
-from haltdecode.recovery.verify import Condition
+from haltdecode.recovery.plan import SCHEMA_VERSION, Plan
+from haltdecode.recovery.verify import Verdict
 from megascale._common.text import count, one_line
+
+
+def render(outcome: Plan | Verdict, form: str) -> str:
+    if form == "json":
+        return json.dumps({"schema_version": SCHEMA_VERSION} | asdict(outcome), indent=2) + "\n"
+    return _plan(outcome) if isinstance(outcome, Plan) else _verdict(outcome)
 
 
 def _wrapped(text: str, first: str, rest: str) -> list[str]:
@@ -13,7 +21,7 @@ def _wrapped(text: str, first: str, rest: str) -> list[str]:
     )
 
 
-def plan(plan: Plan) -> str:
+def _plan(plan: Plan) -> str:
     out = sum(bool(node.steps) for node in plan.nodes)
     lead = f"{plan.urgency.upper()}: " if plan.urgency else ""
     if plan.nodes:
@@ -50,14 +58,13 @@ def plan(plan: Plan) -> str:
     return "\n".join(lines) + "\n"
 
 
-def verdict(conditions: list[Condition], not_covered: list[str]) -> str:
-    may_return = all(condition.met for condition in conditions)
-    lines = [
-        "This node may return, after a canary job." if may_return else "This node may not return."
-    ]
-    for condition in conditions:
+def _verdict(verdict: Verdict) -> str:
+    lines = ["This node may not return."]
+    if verdict.may_return:
+        lines = ["This node may return, after a canary job."]
+    for condition in verdict.conditions:
         mark = "  ok   " if condition.met else "  NO   "
         lines += _wrapped(f"{condition.name}: {condition.detail}", mark, " " * 7)
-    if not_covered:
-        lines += _wrapped(f"Not covered: {'; '.join(not_covered)}.", "", "  ")
+    if verdict.not_covered:
+        lines += _wrapped(f"Not covered: {'; '.join(verdict.not_covered)}.", "", "  ")
     return "\n".join(lines) + "\n"
