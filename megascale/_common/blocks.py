@@ -24,10 +24,19 @@ class Paragraph:
 
 
 @dataclass
+class Detail:
+    """A labelled line under an item. A quiet one is shown with less emphasis."""
+
+    label: str
+    text: str
+    quiet: bool = False
+
+
+@dataclass
 class Item:
     text: str
     title: str = ""
-    details: list[tuple[str, str]] = field(default_factory=list)  # label, text
+    details: list[Detail] = field(default_factory=list)
     link: str = ""  # one of our own sources, never text from the input
 
 

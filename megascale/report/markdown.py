@@ -24,6 +24,7 @@ def _block(block: Block) -> str:
 
 def _item(item: Item, mark: str) -> str:
     title = f"**{markdown(item.title)}**: " if item.title else ""
-    details = [f"{label}: {markdown(text)}" for label, text in item.details]
-    details += [f"[Source]({item.link})"] * bool(item.link)
+    details = [f"{detail.label}: {markdown(detail.text)}" for detail in item.details]
+    if item.link:
+        details.append(f"[Source]({item.link})")
     return f"{mark} {title}{markdown(item.text)}\n" + "".join(f"   - {line}\n" for line in details)

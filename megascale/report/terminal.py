@@ -58,12 +58,12 @@ def _lines(block: Block, width: int) -> Iterator[_Line]:
             indent = " " * len(mark)
             yield from _wrap(item.title, width, "bold", mark, indent)
             yield from _wrap(item.text, width, "", indent if item.title else mark, indent)
-            # The whole address is in the other formats.
-            site = "/".join(item.link.split("/")[2:5]).removesuffix("/tpu/docs")
-            for label, text in [*item.details, *[("Source", site)] * bool(site)]:
-                yield from _wrap(
-                    f"{label}: {text}", width, "" if label == "Remedy" else "dim", indent, indent
-                )
+            for detail in item.details:
+                style = "dim" if detail.quiet else ""
+                yield from _wrap(f"{detail.label}: {detail.text}", width, style, indent, indent)
+            if item.link:  # only its start: the other formats have the whole address
+                site = "/".join(item.link.split("/")[2:5]).removesuffix("/tpu/docs")
+                yield from _wrap(f"Source: {site}", width, "dim", indent, indent)
     else:
         yield from _table(block, width)
 

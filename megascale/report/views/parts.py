@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from megascale._common import units
-from megascale._common.blocks import Block, Column, Heading, Item, Items, Paragraph, Table
+from megascale._common.blocks import Block, Column, Detail, Heading, Item, Items, Paragraph, Table
 from megascale._common.text import count
 from megascale.model.tables import MEANINGS
 
@@ -111,8 +111,8 @@ def findings(found: Sequence[Row], most: int | None) -> list[Block]:
             units.sentence_case(units.words(finding["kind"]))
             + ("" if finding["cost_ms"] is None else f", {units.ms(finding['cost_ms'])} a step"),
             [
-                (label, finding[key])
-                for label, key in (("Remedy", "remedy"), ("Check", "check"))
+                Detail(label, finding[key], quiet)
+                for label, key, quiet in (("Remedy", "remedy", False), ("Check", "check", True))
                 if key in finding
             ],
             finding.get("source", ""),
