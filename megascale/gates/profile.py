@@ -13,7 +13,7 @@ from megascale.gates.gate import (
     gate,
     relative_change,
 )
-from megascale.model.summary import STEP_PARTS
+from megascale.model.tables.summary import STEP_PARTS
 
 STEP_FIGURES = ("step_ms", *(f"{part}_ms" for part in STEP_PARTS), "dcn_bytes")
 
