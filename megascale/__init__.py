@@ -8,8 +8,15 @@ from megascale._common.errors import InputError
 
 if TYPE_CHECKING:
     from megascale.api import analyze, analyze_hlo, check, compare, load
-    from megascale.read.events_table import Profile
-    from megascale.results import Check, Comparison, Estimate, Explanation, Prediction, Result
+    from megascale.results import (
+        Check,
+        Comparison,
+        Estimate,
+        Explanation,
+        Prediction,
+        Profile,
+        Result,
+    )
 
 __all__ = [
     "Check",
@@ -33,7 +40,7 @@ def __getattr__(name: str) -> Any:
     """NumPy and Arrow load on first use, so that `--help` and the pytest plugin stay quick."""
     if name not in __all__:
         raise AttributeError(f"module 'megascale' has no attribute {name!r}")
-    home = "profile" if name == "Profile" else "results" if name[0].isupper() else "api"
+    home = "results" if name[0].isupper() else "api"
     return getattr(importlib.import_module(f"megascale.{home}"), name)
 
 

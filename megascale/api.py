@@ -13,15 +13,15 @@ from megascale._common.text import decode
 from megascale.analysis.estimate.dump import estimate
 from megascale.analysis.job import Job
 from megascale.diagnose.diagnosis import diagnose
+from megascale.export.inputs import Inputs
 from megascale.gates import budgets as budget_gates
 from megascale.gates import compare as comparison
 from megascale.gates.saved import load_saved
 from megascale.hlo.dump import holds_hlo, load_dump
 from megascale.model.hardware import LinkOptions
 from megascale.model.tables.identity import GROUPINGS
-from megascale.read.discover import discover, head_of, local_file
-from megascale.read.events_table import Profile
-from megascale.results import Check, Comparison, Estimate, Result
+from megascale.read.discover import Capture, discover, head_of, local_file
+from megascale.results import Check, Comparison, Estimate, Profile, Result
 from megascale.summary.run.all_hosts import summarize_hosts
 
 Paths = StrPath | Sequence[StrPath]
@@ -58,10 +58,11 @@ def analyze(
     if by not in GROUPINGS:
         raise InputError("by", f"{by} is not one of {', '.join(GROUPINGS)}", "", "bad_option")
     options = LinkOptions(machine, link_gbps, cores_per_host)
-    with discover(_listed(paths), run) as capture:
+    inputs = Inputs(_listed(paths), run, hlo, jobs, cache, progress)
+    with inputs.capture() as capture:
         hosts, problems = summarize_hosts(capture, hlo, jobs, cache, ray, progress)
     job = Job.of(hosts, options, step_module)
-    return Result(capture.label, diagnose(job, capture.problems + problems), by)
+    return Result(capture.label, inputs, diagnose(job, capture.problems + problems), by)
 
 
 def analyze_hlo(
@@ -80,8 +81,14 @@ def analyze_hlo(
 
 
 def load(paths: Paths, *, run: str | None = None) -> Profile:
-    """Find a profile's hosts, to read their events."""
-    return Profile(discover(_listed(paths), run))
+    """Open a profile, to read its events, or an HLO dump, to read its instructions."""
+    given = _listed(paths)
+    try:
+        return Profile(given, discover(given, run))
+    except InputError as error:
+        if error.kind != "not_a_profile" or not all(holds_hlo(Path(path)) for path in given):
+            raise
+    return Profile(given, Capture(", ".join(map(str, given))))
 
 
 def compare(

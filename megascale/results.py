@@ -1,26 +1,31 @@
 """What the API returns. Each result shows itself in a terminal or a notebook."""
 
+import json
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from megascale.analysis.dcn import collectives, detail
+from megascale._common.errors import InputError
+from megascale._common.output import StrPath, staged_folder, write_text
+from megascale._common.units import listing
 from megascale.analysis.dcn.explain import Explainer, resolve
-from megascale.analysis.dcn.network import typical
+from megascale.analysis.dcn.series import Series
 from megascale.analysis.estimate.dump import DumpEstimate
-from megascale.analysis.ici.collectives import ici_table
 from megascale.analysis.steps import Step
 from megascale.diagnose.diagnosis import Diagnosis
 from megascale.diagnose.findings.finding import Finding
 from megascale.diagnose.prediction import predict
 from megascale.diagnose.verdict import Verdict
+from megascale.export.inputs import Inputs
 from megascale.gates.saved import SCHEMA_VERSION
-from megascale.model.hardware import Link
+from megascale.hlo.dump import load_dump
 from megascale.model.problems import Problem
+from megascale.read.discover import Capture
+from megascale.report.dump_document import dump_document
+from megascale.report.profile_document import profile_document
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -79,42 +84,31 @@ class _WithCollectives(_Shown):
         """The DCN collectives, costliest first."""
         return self.tables["collectives"].to_pandas()
 
+    def _save(self, folder: StrPath, plots: Mapping[str, bytes]) -> None:
+        from megascale.report.folder import write_tables
 
-def _link_facts(link: Link) -> Document:
-    return {
-        "chip": link.chip,
-        "machine": link.machine,
-        "cores_per_host": link.cores or None,
-        "link_gbps": link.gbps,
-        "link_note": link.note,
-        "link_source": link.source,
-        "link_dispute": link.dispute,
-    }
+        with staged_folder(folder) as stage:
+            write_tables(stage, self.tables)
+            (stage / "result.json").write_text(json.dumps(self.to_dict(), indent=1) + "\n")
+            for name, png in plots.items():
+                (stage / f"{name}.png").write_bytes(png)
+
+
+def _as_list(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 class Result(_WithCollectives):
     """From `analyze`."""
 
-    def __init__(self, label: str, diagnosis: Diagnosis, by: str):
-        self._label, self._evidence, self._by = label, diagnosis.evidence, by
-        evidence, job = diagnosis.evidence, diagnosis.evidence.job
+    def __init__(self, label: str, inputs: Inputs, diagnosis: Diagnosis, by: str):
+        self._label, self._inputs, self._diagnosis, self._by = label, inputs, diagnosis, by
+        self._measured, self._job = diagnosis.measured, diagnosis.measured.job
         self.verdict: Verdict = diagnosis.verdict
         self.findings: list[Finding] = diagnosis.findings
         self.problems: list[Problem] = diagnosis.problems
-        self.step: Step | None = job.step
-        self.tables = _Tables(
-            {
-                "collectives": partial(collectives.collectives_table, evidence, by),
-                "ici": partial(ici_table, job, by),
-                "groups": partial(collectives.groups_table, evidence),
-                "hosts": partial(detail.hosts_table, evidence),
-                "steps": partial(detail.steps_table, job),
-                "occurrences": partial(detail.occurrences_table, evidence),
-                "transfers": partial(detail.transfers_table, evidence),
-                "pairs": partial(detail.pairs_table, evidence),
-                "throughput": partial(detail.throughput_table, evidence),
-            }
-        )
+        self.step: Step | None = self._job.step
+        self.tables = _Tables(self._measured.table_makers(by))
 
     @property
     def ici(self) -> "pd.DataFrame":
@@ -125,11 +119,13 @@ class Result(_WithCollectives):
     def plot(self) -> "Plots":
         from megascale.report.plots import Plots
 
-        return Plots(self._evidence, self._overall)
+        measured = self._measured
+        series = Series(self._job, measured.network, measured.clocks, measured.lead_core)
+        return Plots(self._overall._document, self._overall.tables, series)
 
     def explain(self, collective: str) -> "Explanation":
         """One collective, by its rendezvous, send or recv-done name."""
-        return Explanation(self._explanation(resolve(self._evidence.job.collectives, collective)))
+        return Explanation(self._explanation(resolve(self._job.collectives, collective)))
 
     def whatif(
         self,
@@ -139,61 +135,87 @@ class Result(_WithCollectives):
         perfect_overlap: bool = False,
     ) -> "Prediction":
         """The step with the achieved rate times `bandwidth`, hosts fixed, or transfers hidden."""
-        hosts = [fix] if isinstance(fix, str) else fix
+        hosts = _as_list(fix)
         return Prediction(
-            {"kind": "prediction", **predict(self._evidence, bandwidth, hosts, perfect_overlap)}
+            {"kind": "prediction", **predict(self._measured, bandwidth, hosts, perfect_overlap)}
         )
 
+    def save(self, folder: StrPath) -> None:
+        """Write every table as Parquet and CSV, every plot as PNG, and the JSON result."""
+        from megascale.report.plots import as_png
+
+        self._inputs.refuse_output_among_them(folder)
+        self._save(folder, as_png(self.plot))
+
+    def report(self, file: StrPath) -> None:
+        """Write one HTML page that works offline."""
+        from megascale.report import html
+        from megascale.report.plots import as_png
+
+        def explain(row: Document) -> Document:
+            return self._explanation((row["module"], row["program_id"], row["name"]))
+
+        self._inputs.refuse_output_among_them(file)
+        overall = self._overall
+        write_text(file, html.page(overall.to_dict(), overall.tables, as_png(self.plot), explain))
+
+    def export(
+        self, file: StrPath, *, steps: int | str | None = None, hosts: str | Sequence[str] = ()
+    ) -> list[str]:
+        """Write a trace for Perfetto, and return notes on what was written.
+
+        `steps` is a count, taken from the middle, or a range such as "0-1". `hosts` are globs.
+        """
+        from megascale.export.perfetto import export_trace
+
+        self._inputs.refuse_output_among_them(file)
+        network, clocks = self._measured.network, self._measured.clocks
+        chosen = None if steps is None else str(steps)
+        return export_trace(file, self._inputs, network, clocks, chosen, _as_list(hosts))
+
+    def shrink(
+        self, folder: StrPath, *, steps: int | None = None, anonymize: bool = False
+    ) -> list[str]:
+        """Write a fixture small enough to commit, and return notes on what was written."""
+        from megascale.export.fixture import write_fixture
+
+        if steps is not None and steps < 1:
+            raise InputError("steps", f"{steps} is not 1 or more", "", "bad_option")
+        self._inputs.refuse_output_among_them(folder)
+        clocks = self._measured.clocks
+        return write_fixture(folder, self._inputs, self._job, clocks, steps, anonymize)
+
+    def verify(self) -> Document:
+        """Run XProf on the same files. The result's `differences` lists where it disagrees."""
+        from megascale.export.verify import require_xprof, verify
+
+        require_xprof()
+        files = {host.host: host.file for host in self._job.hosts}
+        dropped = {p.file or "" for p in self.problems if p.kind == "dropped_buffers"}
+        by_core = _Tables(self._measured.table_makers("core"))
+        with self._inputs.capture() as capture:
+            return verify(capture, files, by_core["collectives"].to_pylist(), dropped)
+
     def _explanation(self, key: tuple[str, str | None, str]) -> Document:
-        return {"kind": "explanation", "capture": self._capture, **self._explainer.explain(key)}
+        capture = self._document["capture"]
+        return {"kind": "explanation", "capture": capture, **self._explainer.explain(key)}
 
     @cached_property
     def _explainer(self) -> Explainer:
-        return Explainer(self._evidence, self._overall["collectives"])
+        return Explainer(self._job, self._measured.stalls, self._overall._document["collectives"])
+
+    @property
+    def _overall(self) -> "Result":
+        """The same result with one row for each collective, whatever `by` is."""
+        return self if self._by == "collective" else self._regrouped
 
     @cached_property
-    def _capture(self) -> Document:
-        job = self._evidence.job
-        devices = {"job_hosts": job.topology.host_count, "job_devices": job.topology.device_count}
-        return {
-            "hosts": job.names,
-            "device_type": job.device_type,
-            **_link_facts(job.link),
-            **devices,
-        }
-
-    @cached_property
-    def _overall(self) -> Document:
-        """The document with a row for each collective, whatever `by` is."""
-        if self._by == "collective":
-            return self._document
-        return self._document | {
-            "collectives": collectives.collectives_table(self._evidence).to_pylist()
-        }
+    def _regrouped(self) -> "Result":
+        return Result(self._label, self._inputs, self._diagnosis, "collective")
 
     @cached_property
     def _document(self) -> Document:  # type: ignore[override]
-        evidence = self._evidence
-        records = sorted(
-            {host.transfer_record for host in evidence.job.hosts if host.transfer_record}
-        )
-        return {
-            "kind": "profile",
-            "input": self._label,
-            "verdict": asdict(self.verdict),
-            "findings": [asdict(finding) for finding in self.findings],
-            "step": self.step and asdict(self.step),
-            "capture": self._capture,
-            "network": {
-                "records": records,
-                "achieved_gbps": evidence.achieved_gbps,
-                "achieved_is_estimate": typical(evidence.network.received_gbps) is None,
-                "in_flight_ms": evidence.in_flight_ms,
-                "wire_ms": evidence.wire_ms,
-            },
-            "problems": [asdict(problem) for problem in self.problems],
-            **{name: self.tables[name].to_pylist() for name in ("collectives", "ici", "hosts")},
-        }
+        return profile_document(self._label, self._diagnosis, self.tables)
 
 
 class Estimate(_WithCollectives):
@@ -203,15 +225,7 @@ class Estimate(_WithCollectives):
         self.tables = {"collectives": estimate.collectives, "ici": estimate.ici}
         self.step: Document = estimate.step
         self.problems: list[Problem] = estimate.problems
-        self._document = {
-            "kind": "dump",
-            "input": label,
-            "step": estimate.step,
-            "capture": {"device_type": estimate.link.chip, **_link_facts(estimate.link)},
-            "problems": [asdict(problem) for problem in estimate.problems],
-            **{name: table.to_pylist() for name, table in self.tables.items()},
-            "flags": estimate.flags,
-        }
+        self._document = dump_document(label, estimate)
 
     @property
     def ici(self) -> "pd.DataFrame":
@@ -256,3 +270,38 @@ class Explanation(_Shown):
 
     def __init__(self, document: Document):
         self._document = document
+
+
+class Profile:
+    """From `load`: the raw rows of a capture or a dump. Files are read anew on each call."""
+
+    def __init__(self, paths: Sequence[StrPath], capture: Capture):
+        self._paths, self._capture = paths, capture
+        self.hosts: list[str] = [host.name for host in capture.hosts]
+
+    def __repr__(self) -> str:
+        return f"Profile of {listing(self.hosts) or self._capture.label}"
+
+    def events(
+        self,
+        host: str | None = None,
+        line: str | None = None,
+        plane: str | None = None,
+        stats: Sequence[str] = (),
+    ) -> pa.Table:
+        """Events of one host or all, on lines of that name, in planes that match a glob.
+
+        Each of `stats` adds a column: integers, or text if any event has text for it.
+        """
+        from megascale.export.raw_tables import events_table
+
+        if not self.hosts:
+            cause = "this is an HLO dump, which has no events"
+            raise InputError(self._capture.label, cause, "Use instructions().", "not_a_profile")
+        return events_table(self._capture, host, line, plane, _as_list(stats))
+
+    def instructions(self) -> pa.Table:
+        """A row for each HLO instruction of a dump."""
+        from megascale.hlo.table import instructions_table
+
+        return instructions_table([m for path in self._paths for m in load_dump(path).modules])

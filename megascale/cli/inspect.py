@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from megascale._common.output import refuse_inside, staged_folder
+from megascale._common.output import refuse_inside
 from megascale.cli import options, printing
 
 if TYPE_CHECKING:
@@ -67,32 +67,13 @@ def analyze(
     result = analysed(paths, reading, by)
     document, columns = _selected(result, filters, sort)
     if verify:
-        document["verify"] = _verified(result, paths, reading["run"])
+        document["verify"] = result.verify()
     if out:
-        from megascale.report.folder import write_tables
-        from megascale.report.plots import as_png
-
-        with staged_folder(out) as stage:
-            write_tables(stage, result.tables)
-            (stage / "result.json").write_text(printing.as_text(result.to_dict(), "json"))
-            for name, png in as_png(result.plot).items():
-                (stage / f"{name}.png").write_bytes(png)
+        result.save(out)
     printing.show(document, form, top, columns)
     if verify and form == "csv":
         printing.warn(document["verify"]["message"])
     return int(verify and bool(document["verify"]["differences"]))
-
-
-def _verified(result: "Result", paths: Sequence[str], run: str | None) -> dict[str, Any]:
-    from megascale.analysis.dcn.collectives import collectives_table
-    from megascale.export.verify import verify
-    from megascale.read.discover import discover
-
-    evidence = result._evidence
-    files = {host.host: host.file for host in evidence.job.hosts}
-    dropped = {p.file or "" for p in result.problems if p.kind == "dropped_buffers"}
-    with discover(paths, run) as capture:
-        return verify(capture, files, collectives_table(evidence, "core").to_pylist(), dropped)
 
 
 @click.command()

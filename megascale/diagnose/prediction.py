@@ -7,14 +7,14 @@ from typing import Any
 from megascale._common.errors import InputError
 from megascale._common.text import count
 from megascale._common.units import listing, number, percent
-from megascale.analysis.evidence import Evidence
 from megascale.analysis.replay.whatif import Change
+from megascale.diagnose.measurements import Measurements
 
 
 def predict(
-    evidence: Evidence, bandwidth: float, fix: Sequence[str], perfect_overlap: bool
+    measured: Measurements, bandwidth: float, fix: Sequence[str], perfect_overlap: bool
 ) -> dict[str, Any]:
-    job = evidence.job
+    job = measured.job
     if not 0 < bandwidth < math.inf:
         raise InputError(
             "--bandwidth", f"{bandwidth} is not a positive factor", "2 doubles the rate."
@@ -25,15 +25,15 @@ def predict(
                 name, "the capture has no such host", f"It has {listing(job.names, 8)}."
             )
     hosts = {job.names.index(name) for name in fix}
-    late = evidence.lateness.stragglers
-    whole_slice = evidence.lateness.is_of_a_slice and any(s.host in hosts for s in late)
+    late = measured.lateness.stragglers
+    whole_slice = measured.lateness.is_of_a_slice and any(s.host in hosts for s in late)
     change = Change(
         bandwidth,
         [s for s in late if s.host in hosts or whole_slice],
-        [link for link in evidence.slow_links if hosts.intersection(link.hosts)],
+        [link for link in measured.slow_links if hosts.intersection(link.hosts)],
         perfect_overlap,
     )
-    predicted = evidence.replayer.step_ms(change)
+    predicted = measured.replayer.step_ms(change)
     if not job.step or predicted is None:
         cause = "the capture holds no whole step to replay"
         raise InputError(job.hosts[0].file, cause, "Profile at least 4 steps.", "no_whole_step")
@@ -45,12 +45,12 @@ def predict(
             "fix": list(fix),
             "perfect_overlap": perfect_overlap,
         },
-        "assumptions": _assumptions(evidence, change, hosts),
+        "assumptions": _assumptions(measured, change, hosts),
     }
 
 
-def _assumptions(evidence: Evidence, change: Change, hosts: set[int]) -> list[str]:
-    job, model = evidence.job, evidence.replayer.model
+def _assumptions(measured: Measurements, change: Change, hosts: set[int]) -> list[str]:
+    job, model = measured.job, measured.replayer.model
     said = ["No DCN collective runs in a step, so the network's rate changes nothing."]
     if model:
         basis = "estimated from stalls" if model.is_estimate else "from the hosts' records"
@@ -63,8 +63,8 @@ def _assumptions(evidence: Evidence, change: Change, hosts: set[int]) -> list[st
             "The schedule, compute, staging and latency stay as recorded, and so do waits for"
             " hosts outside the sample.",
         ]
-        if evidence.replayer.is_rough:
-            off = percent(evidence.replayer.misfit or 0)
+        if measured.replayer.is_rough:
+            off = percent(measured.replayer.misfit or 0)
             said.insert(0, f"This is rough: with nothing changed, the replay is {off} off.")
         if model.links.direct:
             said.append("A group's members exchange pieces, and each goes on once it has its own.")

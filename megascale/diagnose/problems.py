@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 from megascale._common.text import count
 from megascale._common.units import listing
 from megascale.analysis.dcn.network import typical
-from megascale.analysis.evidence import Evidence
 from megascale.analysis.job import Job
+from megascale.diagnose.measurements import Measurements
 from megascale.model.collective import Collective
 from megascale.model.hardware import Link
 from megascale.model.problems import Problem
 
 
-def job_problems(evidence: Evidence) -> list[Problem]:
-    job = evidence.job
-    found = [*_missing(job), *size_problems(job.collectives, job.link), *_doubts(evidence)]
+def job_problems(measured: Measurements) -> list[Problem]:
+    job = measured.job
+    found = [*_missing(job), *size_problems(job.collectives, job.link), *_doubts(measured)]
     return [Problem(kind, None, message) for kind, message in found]
 
 
@@ -61,8 +61,8 @@ def size_problems(collectives: Sequence[Collective], link: Link) -> Iterator[tup
         yield "unknown_link", link.note
 
 
-def _doubts(evidence: Evidence) -> Iterator[tuple[str, str]]:
-    job, link = evidence.job, evidence.job.link
+def _doubts(measured: Measurements) -> Iterator[tuple[str, str]]:
+    job, link = measured.job, measured.job.link
     types = Counter(host.device_type for host in job.hosts if host.device_type)
     if len(types) > 1:
         yield (
@@ -70,7 +70,7 @@ def _doubts(evidence: Evidence) -> Iterator[tuple[str, str]]:
             f"The hosts have different chips ({', '.join(types)}); all were held to the link of"
             f" {job.device_type}. If they are different jobs, analyse them apart.",
         )
-    achieved = typical(evidence.network.received_gbps)
+    achieved = typical(measured.network.received_gbps)
     if link.gbps and achieved and achieved > 1.05 * link.gbps:
         yield (
             "link_exceeded",

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from megascale._common.units import listing, ms, number, percent
 from megascale.analysis.dcn.slow_hosts import SlowLink
-from megascale.analysis.evidence import Evidence
 from megascale.analysis.replay.whatif import Change
 from megascale.analysis.steps import MATERIAL, Step
 from megascale.analysis.stragglers import Straggler
+from megascale.diagnose.measurements import Measurements
 
 _RATE_RULES = ["bandwidth_bound", "poor_overlap", "slow_network"]
 
@@ -20,10 +20,10 @@ class Verdict:
     untested: list[str] = field(default_factory=list)
 
 
-def decide(evidence: Evidence) -> Verdict:
-    job = evidence.job
+def decide(measured: Measurements) -> Verdict:
+    job = measured.job
     untested: list[str] = []
-    kind, hosts, reason = _first_that_holds(evidence, untested)
+    kind, hosts, reason = _first_that_holds(measured, untested)
     opening = _opening(job.step) if job.step and (job.collectives or kind != "undetermined") else ""
     return Verdict(kind, hosts, f"{opening} {reason}".strip(), untested)
 
@@ -36,29 +36,29 @@ def _opening(step: Step) -> str:
     return f"Step {ms(step.step_ms)}, {amount} of it waiting on DCN."
 
 
-def _first_that_holds(evidence: Evidence, untested: list[str]) -> tuple[str, list[str], str]:
-    job, step = evidence.job, evidence.job.step
+def _first_that_holds(measured: Measurements, untested: list[str]) -> tuple[str, list[str], str]:
+    job, step = measured.job, measured.job.step
     material_ms = MATERIAL * step.step_ms if step and step.step_ms else float("inf")
-    if evidence.straggler_cost_ms >= material_ms:
-        late = evidence.lateness.stragglers
-        if evidence.lateness.is_of_a_slice:
+    if measured.straggler_cost_ms >= material_ms:
+        late = measured.lateness.stragglers
+        if measured.lateness.is_of_a_slice:
             untested += ["straggler", "slow_link", *_RATE_RULES]
-            said = f"{describe_late(evidence, late)} Profile every chip to see on which host."
+            said = f"{describe_late(measured, late)} Profile every chip to see on which host."
             return "undetermined", [], said
         least_ms = max(material_ms, late[0].excess_ms / 2)
         late = [s for s in late if s.excess_ms >= least_ms] or late[:1]
         # Other slices' untraced chips may wait for it too, which looks like their normal.
-        about = "at least" if late[0].cause == "untraced_chip" else _about(evidence)
-        fix = _fixing(len(late), evidence.straggler_cost_ms, about)
+        about = "at least" if late[0].cause == "untraced_chip" else _about(measured)
+        fix = _fixing(len(late), measured.straggler_cost_ms, about)
         return (
             "straggler",
             [job.names[s.host] for s in late],
-            f"{describe_late(evidence, late)} {fix}",
+            f"{describe_late(measured, late)} {fix}",
         )
-    if not evidence.lateness.tested or not job.is_whole or job.hosts_with_untraced_cores:
+    if not measured.lateness.tested or not job.is_whole or job.hosts_with_untraced_cores:
         untested.append("straggler")
-    if evidence.slow_link_cost_ms >= material_ms:
-        return _slow_link(evidence, untested)
+    if measured.slow_link_cost_ms >= material_ms:
+        return _slow_link(measured, untested)
     if not job.collectives:
         unread = any(p.kind == "missing_hlo" for host in job.hosts for p in host.problems)
         if unread or (step and step.dcn_stall_ms):
@@ -69,32 +69,32 @@ def _first_that_holds(evidence: Evidence, untested: list[str]) -> tuple[str, lis
             [],
             "There is no DCN traffic in this capture: no collective crosses slices.",
         )
-    if not evidence.links_compared or not job.is_whole:
+    if not measured.links_compared or not job.is_whole:
         untested.append("slow_link")
     if not step or not step.step_ms:
         untested += ["healthy", *_RATE_RULES]
         return "undetermined", [], "The capture holds no whole step. Profile at least 4 steps."
     if step.dcn_stall_ms < material_ms:
         return "healthy", [], "DCN is not what limits this job."
-    late_ms = float(evidence.step_ms(evidence.peer_late_ms).sum())
+    late_ms = float(measured.usage.step_ms(measured.peer_late_ms).sum())
     if not job.is_whole and late_ms > max(material_ms, step.dcn_stall_ms / 3):
         untested += _RATE_RULES
         reason = f"For at least {ms(late_ms)} of that no data is on its way, so a peer is late."
         return "undetermined", [], f"{reason} Profile every host to see which."
-    kind, reason = _by_rates(evidence, step, untested)
+    kind, reason = _by_rates(measured, step, untested)
     if not job.is_whole:
         reason += " A host that was not captured could still be the cause."
-    elif not evidence.network.is_recorded and len(job.hosts) > 2:
+    elif not measured.network.is_recorded and len(job.hosts) > 2:
         reason += " With no host record of transfers, one slow link could still be the cause."
     return kind, [], reason
 
 
-def _by_rates(evidence: Evidence, step: Step, untested: list[str]) -> tuple[str, str]:
+def _by_rates(measured: Measurements, step: Step, untested: list[str]) -> tuple[str, str]:
     rest_ms = step.step_ms - step.dcn_stall_ms
-    wire_ms, flight_ms = evidence.wire_ms, evidence.in_flight_ms
-    line, rate = evidence.line_gbps, evidence.achieved_gbps
+    wire_ms, flight_ms = measured.rates.wire_ms, measured.rates.in_flight_ms
+    line, rate = measured.rates.line_gbps, measured.rates.achieved_gbps
     rest = f"the rest of the step lasts {ms(rest_ms)}"
-    about = "" if evidence.network.is_recorded else "an estimated "
+    about = "" if measured.network.is_recorded else "an estimated "
     less = "Send fewer bytes for the compute: change the sharding, or raise the batch a slice."
     if wire_ms is None:
         untested.append("bandwidth_bound")
@@ -104,7 +104,7 @@ def _by_rates(evidence: Evidence, step: Step, untested: list[str]) -> tuple[str,
     if flight_ms is None:
         untested.append("poor_overlap")
     elif flight_ms < rest_ms:
-        gain = evidence.replayer.gain_ms(Change(perfect_overlap=True))
+        gain = measured.replayer.gain_ms(Change(perfect_overlap=True))
         return "poor_overlap", (
             f"Transfers are in flight for {about}{ms(flight_ms)} and {rest}, so a better schedule"
             f" could hide them and return up to {ms(gain)} a step."
@@ -115,17 +115,17 @@ def _by_rates(evidence: Evidence, step: Step, untested: list[str]) -> tuple[str,
         return "undetermined", f"Telling a full link from a slow one needs {need}."
     reach = f"Hosts reach {about}{number(rate)} of the link's {line:.0f} Gbps"
     if rate < line / 2:
-        gain = evidence.replayer.gain_ms(Change(bandwidth=line / rate))
+        gain = measured.replayer.gain_ms(Change(bandwidth=line / rate))
         return "slow_network", (
             f"{reach}. At the full rate the bytes would fit, returning about {ms(gain)} a step."
         )
     return "bandwidth_bound", f"{reach}, which is about as full as it gets. {less}"
 
 
-def _slow_link(evidence: Evidence, untested: list[str]) -> tuple[str, list[str], str]:
-    job, links = evidence.job, evidence.slow_links
+def _slow_link(measured: Measurements, untested: list[str]) -> tuple[str, list[str], str]:
+    job, links = measured.job, measured.slow_links
     hosts = [job.names[h] for link in links for h in link.hosts if h < len(job.hosts)]
-    said = " ".join(describe_slow(evidence, link) for link in links)
+    said = " ".join(describe_slow(measured, link) for link in links)
     if not hosts and links[0].witnesses < 2:
         untested += ["slow_link", *_RATE_RULES]
         return (
@@ -133,15 +133,15 @@ def _slow_link(evidence: Evidence, untested: list[str]) -> tuple[str, list[str],
             [],
             f"{said} That may be the host or the path to it: profile every host.",
         )
-    cost_ms, about = evidence.slow_link_cost_ms, _about(evidence)
+    cost_ms, about = measured.slow_link_cost_ms, _about(measured)
     fix = _fixing(len(links), cost_ms, about)
     if len(links) == 1 and len(links[0].hosts) == 2:
         fix = f"Either may be at fault. Fixing it would return {about} {ms(cost_ms)} a step."
     return "slow_link", hosts, f"{said} {fix}"
 
 
-def _about(evidence: Evidence) -> str:
-    return "very roughly" if evidence.replayer.is_rough else "about"
+def _about(measured: Measurements) -> str:
+    return "very roughly" if measured.replayer.is_rough else "about"
 
 
 def _fixing(hosts: int, cost_ms: float, about: str) -> str:
@@ -149,14 +149,14 @@ def _fixing(hosts: int, cost_ms: float, about: str) -> str:
     return f"Fixing {whom} would return {about} {ms(cost_ms)} a step."
 
 
-def describe_slow(evidence: Evidence, link: SlowLink) -> str:
-    names = listing([evidence.network.names[host] for host in link.hosts])
+def describe_slow(measured: Measurements, link: SlowLink) -> str:
+    names = listing([measured.network.names[host] for host in link.hosts])
     where = "between" if len(link.hosts) == 2 else link.direction
     return f"Transfers {where} {names} run at {percent(link.ratio)} of the others' rate."
 
 
-def describe_late(evidence: Evidence, stragglers: list[Straggler]) -> str:
-    worst, names = stragglers[0], evidence.job.names
+def describe_late(measured: Measurements, stragglers: list[Straggler]) -> str:
+    worst, names = stragglers[0], measured.job.names
     host, excess = names[worst.host], ms(worst.excess_ms)
     if worst.cause == "untraced_chip":
         where = listing([names[straggler.host] for straggler in stragglers])
@@ -171,7 +171,7 @@ def describe_late(evidence: Evidence, stragglers: list[Straggler]) -> str:
                 f"{host} launches late in {worst.late_steps} of {worst.steps} steps, by"
                 f" {excess} a step"
             )
-    elif len(worst.cores) == len(evidence.job.hosts[worst.host].cores) > 1:
+    elif len(worst.cores) == len(measured.job.hosts[worst.host].cores) > 1:
         said = f"Every chip of {host} computes for {excess} longer a step than its peers"
     else:
         chips = listing([f"TPU:{core}" for core in worst.cores])

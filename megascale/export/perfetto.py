@@ -1,23 +1,29 @@
 """`megascale export`: every host on one clock, in the JSON trace format that Perfetto opens."""
 
+import gzip
 import json
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import count
 from typing import Any, TextIO
 
 import numpy as np
 
-from megascale._common import arrays
+from megascale._common import arrays, text
 from megascale._common.arrays import Array, Columns
 from megascale._common.errors import InputError
-from megascale.analysis.evidence import Evidence
+from megascale._common.output import StrPath, staged_file
+from megascale.analysis.clocks import Clocks
+from megascale.analysis.dcn.network import Network
+from megascale.export.inputs import Inputs
+from megascale.export.selection import chosen_hosts, chosen_window_ps
 from megascale.model import intervals
 from megascale.model.summary import HostSummary
 from megascale.read.discover import Capture
 from megascale.read.files import use_trace
 from megascale.read.trace import MODULES_LINE, OPS_LINE, Plane, Trace
 from megascale.summary import op_kinds
-from megascale.summary.modules import ModuleFacts
+from megascale.summary.run.all_hosts import dump_facts
 from megascale.summary.run.one_host import Task, summarize_host
 
 # Perfetto loads JSON whole in a browser tab. Past this many ops, compute is left out.
@@ -113,21 +119,40 @@ def _ops_thread(core: int) -> int:
     return 2 * core + 2
 
 
-def write_trace(
+def export_trace(
+    out: StrPath,
+    inputs: Inputs,
+    network: Network,
+    clocks: Clocks,
+    steps: str | None,
+    hosts: Sequence[str],
+) -> list[str]:
+    """Write the file, and return what to tell the user."""
+    job = network.job
+    chosen, window = chosen_hosts(job.names, hosts), chosen_window_ps(job, clocks.reference, steps)
+    opener: Any = partial(gzip.open, compresslevel=3) if str(out).endswith(".gz") else open
+    with (
+        inputs.capture() as capture,
+        staged_file(out) as path,
+        opener(path, "wt", encoding="utf-8") as file,
+    ):
+        notes = _write(file, capture, inputs, network, clocks, chosen, window)
+    wrote = f"Wrote {text.count(len(chosen), 'host')} to {out}. Open it at ui.perfetto.dev."
+    return [wrote, *notes]
+
+
+def _write(
     out: TextIO,
     capture: Capture,
-    evidence: Evidence,
-    dump: tuple[list[ModuleFacts], str],
+    inputs: Inputs,
+    network: Network,
+    clocks: Clocks,
     hosts: Sequence[int],
     window: tuple[int, int],
-    cache: bool,
 ) -> list[str]:
     """Returns what the reader should know about it."""
-    job, clocks, by_name = (
-        evidence.job,
-        evidence.clocks,
-        {host.name: host for host in capture.hosts},
-    )
+    job, dump = network.job, dump_facts(inputs.hlo)
+    by_name = {host.name: host for host in capture.hosts}
     room = MOST_OPS // sum(len(job.hosts[host].cores) for host in hosts)
     # Viewers drop what lies before 0, and a host may have started before the reference.
     lead_ps = -min(0, *(clocks.shift_ps(host) for host in hosts))
@@ -136,7 +161,9 @@ def write_trace(
     out.write('{"ph": "M", "name": "process_name", "pid": 0, "args": {"name": "megascale"}}')
     for host in hosts:
         files = by_name[job.names[host]]
-        summary = summarize_host(Task(files, *dump, cache))  # whole, where the job's is a sample
+        summary = summarize_host(
+            Task(files, *dump, inputs.cache)
+        )  # whole, where the job's is a sample
         if isinstance(summary, InputError):
             raise summary
         writer = _Host(out, host + 1, clocks.shift_ps(host) + lead_ps, window)
@@ -156,7 +183,7 @@ def write_trace(
                 writer.name("thread", f"TPU:{core} {line}", tid)
                 crowded |= writer.slices(plane, line, tid, room)
         writer.arrows(summary, ids)
-        writer.counters(summary.tables["transfers"], evidence.network.scale(host))
+        writer.counters(summary.tables["transfers"], network.scale(host))
     out.write("\n]}\n")
     notes = [
         "There are too many ops to show, so compute is left out. Narrow it with --steps or --hosts."

@@ -6,9 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from megascale._common import arrays
-from megascale._common.arrays import Array
-from megascale.analysis.evidence import Evidence, known_mean
+from megascale._common.arrays import Array, Columns
+from megascale.analysis.dcn.usage import Usage
 from megascale.analysis.grouping import place_columns, row_keys
+from megascale.analysis.job import Job
+from megascale.analysis.means import known_mean
 from megascale.model.collective import Collective
 from megascale.model.hardware import link_check
 from megascale.model.scopes import scope_family
@@ -31,8 +33,10 @@ def describe(collectives: Sequence[Collective]) -> pa.Table:
     return from_rows(dcn.DESCRIPTION, rows)
 
 
-def collectives_table(evidence: Evidence, by: str = "collective") -> pa.Table:
-    job = evidence.job
+def collectives_table(
+    job: Job, stalls: Columns, usage: Usage, concurrent_gbps: Array, send_order: list[int], by: str
+) -> pa.Table:
+    """`send_order` lists the collectives in the order in which a step sends them."""
     totals, items = job.stacked("totals"), len(job.collectives)
     keys, row = np.unique(row_keys(totals, "collective", items, by), return_inverse=True)
     places, code = np.divmod(keys, max(items, 1))
@@ -44,15 +48,16 @@ def collectives_table(evidence: Evidence, by: str = "collective") -> pa.Table:
     parts = {f"{name[:-3]}_ms": mean[f"{name[:-3]}_ms"] for name in OP_TIMES}
     stall = sum(parts.values(), np.zeros(len(keys)))
     per_core = count / np.bincount(row, minlength=len(keys))
-    each = evidence.occurrences
-    each_row = np.searchsorted(keys, row_keys(each, "collective", items, by))
-    p50, p90, p99 = arrays.quantiles(each_row, each["stall_ps"], len(keys), [0.5, 0.9, 0.99])
+    each_row = np.searchsorted(keys, row_keys(stalls, "collective", items, by))
+    p50, p90, p99 = arrays.quantiles(each_row, stalls["stall_ps"], len(keys), [0.5, 0.9, 0.99])
     # Lateness is matched on some occurrences only, so its mean may pass that of all the waits.
     late = np.minimum(
-        known_mean(each_row, each["peer_late_ps"], len(keys)) / 1e9, mean["recv_done_ms"]
+        known_mean(each_row, stalls["peer_late_ps"], len(keys)) / 1e9, mean["recv_done_ms"]
     )
     described = describe(job.collectives).take(arrays.to_arrow(code))
-    per_step = evidence.per_step[code]
+    per_step = usage.per_step[code]
+    order = np.full(items, arrays.MISSING)
+    order[send_order] = np.arange(len(send_order))
     columns = {
         **place_columns(job.names, places),
         **{name: described[name] for name in described.column_names},
@@ -63,7 +68,7 @@ def collectives_table(evidence: Evidence, by: str = "collective") -> pa.Table:
         "occurrences": count.astype(np.int64) if by == "core" else per_core,
         "total_stall_ms": stall * per_core,
         **link_check(job.sizes[code], mean["slack_ms"], job.link),
-        "concurrent_required_gbps": evidence.concurrent_gbps[code],
+        "concurrent_required_gbps": concurrent_gbps[code],
         "stall_p50_ms": p50 / 1e9,
         "stall_p90_ms": p90 / 1e9,
         "stall_p99_ms": p99 / 1e9,
@@ -72,17 +77,9 @@ def collectives_table(evidence: Evidence, by: str = "collective") -> pa.Table:
         "per_step": per_step,
         "stall_per_step_ms": stall * per_step,
         "bytes_per_step": job.sizes[code] * per_step,
-        "schedule_order": _schedule_order(evidence)[code],
+        "schedule_order": order[code],
     }
     return arrays.sorted_by(from_columns(grouped(dcn.COLLECTIVES, by), columns), stall * per_core)
-
-
-def _schedule_order(evidence: Evidence) -> Array:
-    order = np.full(len(evidence.job.collectives), arrays.MISSING)
-    if model := evidence.replayer.model:
-        in_order = dict.fromkeys(model.record.collective.tolist())
-        order[list(in_order)] = np.arange(len(in_order))
-    return order
 
 
 def like_collectives(collectives: Sequence[Collective]) -> list[list[int]]:
@@ -95,13 +92,13 @@ def like_collectives(collectives: Sequence[Collective]) -> list[list[int]]:
     return list(found.values())
 
 
-def groups_table(evidence: Evidence) -> pa.Table:
-    job, rows = evidence.job, []
-    stall = evidence.step_ms(evidence.means_ms["stall"])
+def groups_table(job: Job, usage: Usage) -> pa.Table:
+    rows = []
+    stall = usage.step_ms(usage.means_ms["stall"])
     for codes in like_collectives(job.collectives):
         members = [job.collectives[code] for code in codes]
         scopes = {scope_family(member.scope) for member in members}
-        per_step = (evidence.per_step * evidence.share_of_cores)[codes]
+        per_step = (usage.per_step * usage.share_of_cores)[codes]
         rows.append(
             {
                 "transfer_type": members[0].kind,

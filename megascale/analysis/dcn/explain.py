@@ -9,7 +9,7 @@ from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
 from megascale._common.errors import InputError
 from megascale._common.units import listing
-from megascale.analysis.evidence import Evidence
+from megascale.analysis.job import Job
 from megascale.model.collective import Collective
 from megascale.model.summary import Between
 
@@ -47,15 +47,15 @@ def resolve(collectives: list[Collective], wanted: str) -> tuple[str, str | None
 
 
 class Explainer:
-    def __init__(self, evidence: Evidence, rows: list[dict[str, Any]]):
+    def __init__(self, job: Job, stalls: Columns, rows: list[dict[str, Any]]):
         """`rows` are those of the collectives table."""
-        self._evidence, self._job = evidence, evidence.job
+        self._job, self._stalls = job, stalls
         self._codes = {collective.key: i for i, collective in enumerate(self._job.collectives)}
         self._rows = {(row["module"], row["program_id"], row["name"]): row for row in rows}
 
     @cached_property
     def _found(self) -> tuple[Columns, dict[int, Array]]:
-        found = self._evidence.occurrences | self._job.stacked("occurrences", ("start_ps",))
+        found = self._stalls | self._job.stacked("occurrences", ("start_ps",))
         return found, arrays.groups(found["collective"])
 
     @cached_property

@@ -11,6 +11,8 @@ from megascale.analysis.dcn.network import Network
 from megascale.analysis.job import Job, step_of
 from megascale.model import intervals
 from megascale.model.groups import parse_groups
+from megascale.model.tables.dcn import STALLS
+from megascale.model.tables.schema import as_views
 
 _MOST_MATCHED = 200_000
 # With one host, a quiet link is put down to a peer only past this allowance for copying the
@@ -18,15 +20,16 @@ _MOST_MATCHED = 200_000
 _STAGING_PS_PER_BYTE, _STAGING_PS = 1e12 / 16e9, 200e6
 
 
-def peer_late_ps(job: Job, network: Network, clocks: Clocks) -> list[Array]:
-    """For each host, a value for each row of its occurrences. NaN where the capture can't tell."""
+def occurrence_stalls(job: Job, network: Network, clocks: Clocks) -> Columns:
+    """The stall of every host's occurrences, and the part of it spent waiting for a late peer."""
     late = [np.full(arrays.rows_of(host.tables["occurrences"]), np.nan) for host in job.hosts]
     if job.is_whole and len(job.hosts) > 1:
         _from_peers_sends(job, network, clocks, late)
     for host, values in enumerate(late):
         if np.isnan(values).all() and len(network.devices[host]):
             values[:] = _from_quiet_link(job, network, host)
-    return late
+    found = job.stacked("occurrences", ("core", "collective", "stall_ps"))
+    return as_views(STALLS, found | {"peer_late_ps": np.concatenate(late)})
 
 
 def _from_quiet_link(job: Job, network: Network, host: int) -> Array:

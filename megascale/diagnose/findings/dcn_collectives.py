@@ -7,10 +7,10 @@ import numpy as np
 from megascale._common.arrays import Array
 from megascale._common.units import listing, ms, number, percent, size, times
 from megascale.analysis.dcn.collectives import SMALL_BYTES, like_collectives
-from megascale.analysis.evidence import Evidence
 from megascale.analysis.replay.whatif import Change
 from megascale.analysis.steps import MATERIAL, Step
 from megascale.diagnose.findings.finding import NOTABLE, Finding, finding
+from megascale.diagnose.measurements import Measurements
 from megascale.model.scopes import scope_family
 
 _STANDS_OUT = 0.4  # of all DCN stall
@@ -19,11 +19,11 @@ _MANY = 20
 
 
 class _Rules:
-    def __init__(self, evidence: Evidence, step: Step):
-        self.evidence, self.step, self.job = evidence, step, evidence.job
-        self.means = evidence.means_ms
-        self.stall = evidence.step_ms(self.means["stall"])
-        self.waits = evidence.step_ms(self.means["recv_done"])
+    def __init__(self, measured: Measurements, step: Step):
+        self.measured, self.step, self.job = measured, step, measured.job
+        self.means = measured.usage.means_ms
+        self.stall = measured.usage.step_ms(self.means["stall"])
+        self.waits = measured.usage.step_ms(self.means["recv_done"])
         self.notable_ms = NOTABLE * step.step_ms
         self.exposed = np.maximum(self.job.link.wire_ms(self.job.sizes) - self.means["slack"], 0)
 
@@ -38,7 +38,7 @@ class _Rules:
         """If they took no time. Their own stall is the wrong measure: it may move to the next."""
         staging = float((self.stall - self.waits)[codes].sum())
         return min(
-            (self.evidence.replayer.gain_ms(Change(free=codes)) or 0) + staging,
+            (self.measured.replayer.gain_ms(Change(free=codes)) or 0) + staging,
             self.step.dcn_stall_ms,
         )
 
@@ -59,9 +59,11 @@ class _Rules:
             yield finding("dominant_collective", cost_ms, said, collectives=names)
 
     def congestion(self) -> Iterator[Finding]:
-        exposed = self.evidence.step_ms(self.exposed)
+        exposed = self.measured.usage.step_ms(self.exposed)
         codes = self.ranked(exposed > self.notable_ms / 10, exposed)
-        cost_ms = min(exposed[codes].sum(), self.step.dcn_stall_ms, self.evidence.wire_ms or np.inf)
+        cost_ms = min(
+            exposed[codes].sum(), self.step.dcn_stall_ms, self.measured.rates.wire_ms or np.inf
+        )
         if cost_ms < 2 * self.notable_ms:
             return
         worst, link = codes[0], self.job.link
@@ -74,8 +76,8 @@ class _Rules:
         yield finding("congestion", cost_ms, said, collectives=self.names(codes))
 
     def combined_demand(self) -> Iterator[Finding]:
-        model, gbps = self.evidence.replayer.model, self.job.link.gbps
-        peak = np.nan_to_num(self.evidence.concurrent_gbps)
+        model, gbps = self.measured.replayer.model, self.job.link.gbps
+        peak = np.nan_to_num(self.measured.concurrent_gbps)
         codes = self.ranked((self.exposed == 0) & (peak > (gbps or np.inf)), self.job.sizes)
         if not model or not gbps or len(codes) < 2:
             return
@@ -97,7 +99,7 @@ class _Rules:
         close = self.means["slack"] < _TOO_CLOSE * self.means["observed"]
         codes = self.ranked(close & (self.job.sizes >= SMALL_BYTES), self.waits)
         # A schedule can hide no more than there is other work to hide it behind.
-        room_ms = self.evidence.replayer.gain_ms(Change(perfect_overlap=True)) or 0
+        room_ms = self.measured.replayer.gain_ms(Change(perfect_overlap=True)) or 0
         room_ms = min(room_ms, self.step.step_ms - self.step.dcn_stall_ms)
         cost_ms = min(self.gain_ms(codes), room_ms) if codes else 0
         if cost_ms >= 2 * self.notable_ms:
@@ -110,14 +112,14 @@ class _Rules:
             yield finding("small_slack", cost_ms, said, (), self.names(codes), worst.kind)
 
     def long_recv_done(self) -> Iterator[Finding]:
-        late = np.minimum(self.evidence.step_ms(self.evidence.peer_late_ms), self.waits)
+        late = np.minimum(self.measured.usage.step_ms(self.measured.peer_late_ms), self.waits)
         moving = self.waits - late
         codes = self.ranked(
             (moving > self.notable_ms / 10) & (self.job.sizes >= SMALL_BYTES), moving
         )
         if moving[codes].sum() < MATERIAL * self.step.step_ms:
             return
-        gain_ms = self.evidence.replayer.gain_ms(Change(bandwidth=2)) or 0
+        gain_ms = self.measured.replayer.gain_ms(Change(bandwidth=2)) or 0
         said = (
             f"recv-done waits {ms(moving[codes].sum())} a step for data to arrive, most for"
             f" {self.job.collectives[codes[0]].name}. The cost is what twice the rate would return."
@@ -140,7 +142,7 @@ class _Rules:
             )
 
     def many_small(self) -> Iterator[Finding]:
-        runs = self.evidence.step_ms(np.ones(len(self.stall)))
+        runs = self.measured.usage.step_ms(np.ones(len(self.stall)))
         codes = self.ranked(self.job.sizes < SMALL_BYTES, self.stall)
         if runs[codes].sum() < _MANY or (cost_ms := self.gain_ms(codes)) < self.notable_ms:
             return
@@ -153,9 +155,9 @@ class _Rules:
         yield finding("many_small_collectives", cost_ms, said, collectives=self.names(codes))
 
 
-def find(evidence: Evidence, step: Step) -> Iterator[Finding]:
-    if evidence.job.collectives and step.dcn_stall_ms:
-        rules = _Rules(evidence, step)
+def find(measured: Measurements, step: Step) -> Iterator[Finding]:
+    if measured.job.collectives and step.dcn_stall_ms:
+        rules = _Rules(measured, step)
         yield from rules.dominant()
         yield from rules.congestion()
         yield from rules.combined_demand()

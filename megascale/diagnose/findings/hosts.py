@@ -7,10 +7,10 @@ import numpy as np
 from megascale._common import arrays
 from megascale._common.text import count
 from megascale._common.units import ms, number, percent, times
-from megascale.analysis.evidence import Evidence
 from megascale.analysis.job import Job, step_of
 from megascale.analysis.steps import MATERIAL, Step
 from megascale.diagnose.findings.finding import NOTABLE, Finding, finding
+from megascale.diagnose.measurements import Measurements
 from megascale.diagnose.verdict import Verdict, describe_late, describe_slow
 from megascale.model import intervals
 from megascale.model.tables.summary import HOST_EVENTS
@@ -24,48 +24,48 @@ _COMPARED = {
 _EVENT_NAMES = {"dma_mapping": "MapDmaBuffer", "memory_copies": "Megascale: Memory Copy"}
 
 
-def find(evidence: Evidence, step: Step, verdict: Verdict) -> Iterator[Finding]:
+def find(measured: Measurements, step: Step, verdict: Verdict) -> Iterator[Finding]:
     if verdict.kind not in ("healthy", "no_dcn"):  # a healthy job never names a host
-        yield from _outliers(evidence, step)
-    yield from _waits_on_others(evidence, step)
-    yield from _steady_state_events(evidence.job, step)
-    yield from _other_parts(evidence.job, step)
+        yield from _outliers(measured, step)
+    yield from _waits_on_others(measured, step)
+    yield from _steady_state_events(measured.job, step)
+    yield from _other_parts(measured.job, step)
 
 
-def _outliers(evidence: Evidence, step: Step) -> Iterator[Finding]:
-    names, least_ms = evidence.job.names, _WORTH_NAMING * step.step_ms
-    stragglers = evidence.lateness.stragglers
+def _outliers(measured: Measurements, step: Step) -> Iterator[Finding]:
+    names, least_ms = measured.job.names, _WORTH_NAMING * step.step_ms
+    stragglers = measured.lateness.stragglers
     for cause, what in _COMPARED.items():
         late = [s for s in stragglers if s.cause == cause and s.excess_ms >= least_ms]
-        if late and evidence.straggler_cost_ms >= least_ms:
+        if late and measured.straggler_cost_ms >= least_ms:
             said = (
                 f"{what} is {ms(late[0].own_ms)} a step there and {ms(late[0].peers_ms)} elsewhere."
             )
-            cost = min(evidence.straggler_cost_ms, late[0].excess_ms)
-            hosts = [] if evidence.lateness.is_of_a_slice else [names[s.host] for s in late]
+            cost = min(measured.straggler_cost_ms, late[0].excess_ms)
+            hosts = [] if measured.lateness.is_of_a_slice else [names[s.host] for s in late]
             yield finding(
-                "straggler", cost, f"{describe_late(evidence, late)} {said}", hosts, variant=cause
+                "straggler", cost, f"{describe_late(measured, late)} {said}", hosts, variant=cause
             )
-    if evidence.slow_link_cost_ms >= least_ms:
-        for link in evidence.slow_links:
+    if measured.slow_link_cost_ms >= least_ms:
+        for link in measured.slow_links:
             said = (
-                f"{describe_slow(evidence, link)} That is {number(link.slow_gbps)} Gbps a host,"
+                f"{describe_slow(measured, link)} That is {number(link.slow_gbps)} Gbps a host,"
                 f" against {number(link.healthy_gbps)}."
             )
             hosts = [names[host] for host in link.hosts if host < len(names)]
-            yield finding("slow_link", evidence.slow_link_cost_ms, said, hosts)
+            yield finding("slow_link", measured.slow_link_cost_ms, said, hosts)
 
 
-def _waits_on_others(evidence: Evidence, step: Step) -> Iterator[Finding]:
-    pauses = evidence.lateness.pauses
+def _waits_on_others(measured: Measurements, step: Step) -> Iterator[Finding]:
+    pauses = measured.lateness.pauses
     if pauses and pauses.per_step_ms >= 2 * NOTABLE * step.step_ms:
         said = (
             f"{count(pauses.count, 'pause')} of about {ms(pauses.mean_ms)} on"
             f" {count(pauses.hosts, 'host')}, and no host is late in most of its steps."
         )
         yield finding("moving_pauses", pauses.per_step_ms, said)
-    late_ms = float(evidence.step_ms(evidence.peer_late_ms).sum())
-    if not evidence.job.is_whole and late_ms >= _WORTH_NAMING * step.step_ms:
+    late_ms = float(measured.usage.step_ms(measured.peer_late_ms).sum())
+    if not measured.job.is_whole and late_ms >= _WORTH_NAMING * step.step_ms:
         said = (
             f"For at least {ms(late_ms)} a step the cores wait in recv-done with no data"
             " on its way."

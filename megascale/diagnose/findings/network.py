@@ -9,32 +9,32 @@ from megascale._common import arrays
 from megascale._common.text import count
 from megascale._common.units import ms, number, percent
 from megascale.analysis.dcn.network import typical
-from megascale.analysis.evidence import Evidence
 from megascale.analysis.job import step_of
 from megascale.analysis.replay.whatif import Change
 from megascale.analysis.steps import MATERIAL, Step
 from megascale.diagnose.findings.finding import NOTABLE, Finding, finding
+from megascale.diagnose.measurements import Measurements
 from megascale.model import intervals
 
 
-def find(evidence: Evidence, step: Step) -> Iterator[Finding]:
-    yield from _low_link_use(evidence, step)
-    yield from _tail_latency(evidence, step)
+def find(measured: Measurements, step: Step) -> Iterator[Finding]:
+    yield from _low_link_use(measured, step)
+    yield from _tail_latency(measured, step)
 
 
-def _low_link_use(evidence: Evidence, step: Step) -> Iterator[Finding]:
-    job, line = evidence.job, evidence.line_gbps
-    rate, about = typical(evidence.network.bulk_gbps), ""
-    if evidence.slow_links:  # one slow host holds back the rest
-        rate = evidence.slow_links[0].healthy_gbps
-    elif not evidence.network.is_recorded and step.dcn_stall_ms >= MATERIAL * step.step_ms:
-        rate, about = evidence.achieved_gbps, "an estimated "
+def _low_link_use(measured: Measurements, step: Step) -> Iterator[Finding]:
+    job, line = measured.job, measured.rates.line_gbps
+    rate, about = typical(measured.network.bulk_gbps), ""
+    if measured.slow_links:  # one slow host holds back the rest
+        rate = measured.slow_links[0].healthy_gbps
+    elif not measured.network.is_recorded and step.dcn_stall_ms >= MATERIAL * step.step_ms:
+        rate, about = measured.rates.achieved_gbps, "an estimated "
     if not line or not rate or rate >= line / 2:
         return
     moved: Counter[str | None] = Counter()
-    for collective, size in zip(job.collectives, evidence.step_ms(job.sizes), strict=True):
+    for collective, size in zip(job.collectives, measured.usage.step_ms(job.sizes), strict=True):
         moved[collective.kind] += size
-    cost_ms = evidence.replayer.gain_ms(Change(bandwidth=line / rate))
+    cost_ms = measured.replayer.gain_ms(Change(bandwidth=line / rate))
     said = (
         f"Hosts reach {about}{number(rate)} Gbps while transfers are in flight,"
         f" {percent(rate / line)} of the {line:.0f} Gbps link."
@@ -43,7 +43,7 @@ def _low_link_use(evidence: Evidence, step: Step) -> Iterator[Finding]:
         "low_link_use", cost_ms, said, variant=max(moved, key=moved.__getitem__, default=None)
     )
     if job.link.nics > 1 and not about:
-        cost_ms = evidence.replayer.gain_ms(Change(bandwidth=2))
+        cost_ms = measured.replayer.gain_ms(Change(bandwidth=2))
         said = (
             f"{number(rate)} Gbps is within what one of this machine's {job.link.nics}"
             " NICs carries."
@@ -53,9 +53,9 @@ def _low_link_use(evidence: Evidence, step: Step) -> Iterator[Finding]:
             yield finding("one_nic", cost_ms, said)
 
 
-def _tail_latency(evidence: Evidence, step: Step) -> Iterator[Finding]:
+def _tail_latency(measured: Measurements, step: Step) -> Iterator[Finding]:
     """Transfers far slower than their like, while the link had room."""
-    job, network = evidence.job, evidence.network
+    job, network = measured.job, measured.network
     spikes, total, worst_ps, lost_ms = 0, 0, 0, 0.0
     for host, table in enumerate(network.received):
         steps = network.recorded_steps(host)

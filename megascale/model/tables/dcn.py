@@ -77,6 +77,16 @@ OCCURRENCES = public(
         integer("peer_late_ps", "The part of `recv-done` spent before the last peer had sent."),
     ],
 )
+# The few columns of `OCCURRENCES` that most analyses need.
+STALLS = pa.schema(
+    [
+        integer("host", "The host's place in the job's list.", bits=32),
+        integer("core", "The number of the core's plane.", bits=32),
+        integer("collective", "The collective's place in the job's list.", bits=32),
+        OCCURRENCES.field("stall_ps"),
+        real("peer_late_ps", "As in `OCCURRENCES`, with NaN where the capture can't tell."),
+    ]
+)
 TRANSFERS = public(
     "transfers",
     "A row for each network transfer that a host recorded.",

@@ -49,7 +49,8 @@ def public(name: str, about: str, fields: Sequence[pa.Field]) -> pa.Schema:
 def from_columns(schema: pa.Schema, columns: Mapping[str, Array | pa.Array]) -> pa.Table:
     """The schema's columns, in its order. Arrow raises if one is missing or of another type."""
     table = arrays.table({name: columns[name] for name in schema.names})
-    return pa.Table.from_batches(table.to_batches(), schema)
+    bare = pa.schema([field.remove_metadata() for field in schema])  # meanings clutter a print
+    return pa.Table.from_batches(table.to_batches(), bare)
 
 
 def from_rows(schema: pa.Schema, rows: Sequence[Mapping[str, Any]]) -> pa.Table:

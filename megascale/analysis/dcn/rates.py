@@ -1,0 +1,35 @@
+"""How fast the job's links run, and how long they need for a step's bytes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from megascale.analysis.dcn.network import Network, typical
+from megascale.analysis.steps import Step
+from megascale.model.hardware import Link
+
+
+@dataclass(frozen=True)
+class Rates:
+    achieved_gbps: float | None  # what a usual host reaches while transfers are in flight
+    is_estimate: bool  # that rate comes from stalls, since no host recorded its transfers
+    line_gbps: float | None  # the link's rate, or the hosts' own if they were seen to beat it
+    in_flight_ms: float | None  # in a step
+    wire_ms: float | None  # what a step's bytes need at `line_gbps`
+
+
+def link_rates(network: Network, step: Step | None, link: Link, fitted_gbps: float | None) -> Rates:
+    """`fitted_gbps` is the rate at which the replay stalls as long as the cores did."""
+    recorded = typical(network.received_gbps)
+    achieved, line = recorded or fitted_gbps, link.gbps and max(link.gbps, recorded or 0)
+
+    def step_bytes_ms(gbps: float | None) -> float | None:
+        if not step or step.dcn_bytes is None or not gbps:
+            return None
+        return step.dcn_bytes * link.cores * 8e-6 / gbps
+
+    in_flight_ms = step_bytes_ms(achieved)
+    if np.isfinite(network.in_flight_ms).any():
+        # A mean, as the step's parts are, since the verdict compares it with them.
+        in_flight_ms = float(np.nanmean(network.in_flight_ms))
+    return Rates(achieved, recorded is None, line, in_flight_ms, step_bytes_ms(line))

@@ -1,0 +1,34 @@
+"""The `steps` and `hosts` tables that users get."""
+
+import numpy as np
+import pyarrow as pa
+
+from megascale._common import arrays
+from megascale.analysis.clocks import Clocks
+from megascale.analysis.dcn.network import Network
+from megascale.analysis.job import Job
+from megascale.analysis.means import ratio
+from megascale.model.tables.schema import from_columns
+from megascale.model.tables.steps import HOSTS, STEPS, TIMES
+
+
+def steps_table(job: Job) -> pa.Table:
+    return from_columns(STEPS, job.steps | {"host": arrays.labels(job.names, job.steps["host"])})
+
+
+def hosts_table(job: Job, network: Network, clocks: Clocks) -> pa.Table:
+    host, size = job.steps["host"], len(job.hosts)
+    count = np.bincount(host, minlength=size)
+    cores = np.bincount([h for h, _ in job.stepping_cores], minlength=size)
+    columns = {
+        "host": arrays.strings(job.names),
+        "steps": np.rint(count / np.maximum(cores, 1)).astype(np.int64),
+        "received_gbps": network.received_gbps,
+        "sent_gbps": network.sent_gbps,
+        "in_flight_ms": network.in_flight_ms,
+        "clock_offset_ms": clocks.offset_ps / 1e9,
+        "clock_uncertainty_ms": clocks.uncertainty_ps / 1e9,
+    }
+    for name in TIMES:
+        columns[f"{name}_ms"] = ratio(np.bincount(host, job.steps[f"{name}_ps"], size), count) / 1e9
+    return from_columns(HOSTS, columns)
