@@ -2,7 +2,8 @@
 
 python -m benchmarks.profiles [CASE...] [--keep DIR]
 
-Each figure is of a whole process tree, the best of --runs, with no cache on either side.
+The two take turns. Each figure is of a whole process tree, with no cache on either side, and each
+ratio is the median over those pairs of runs.
 The captures are real HLO with simulated timing.
 """
 
@@ -14,10 +15,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 import psutil
@@ -66,14 +68,17 @@ def run_once(command: list[str]) -> Cost:
     return Cost(time.perf_counter() - start, max(peak, usage.ru_maxrss * 1024) / 1e6)
 
 
-def best_in_turns(commands: list[list[str]], runs: int) -> list[Cost]:
-    """In turns, so that a busy spell of the machine falls on all alike."""
-    rounds = [[run_once(command) for command in commands] for _ in range(runs)]
-    return [Cost(*map(min, zip(*each, strict=True))) for each in zip(*rounds, strict=True)]
+def in_turns(commands: list[list[str]], runs: int) -> list[list[Cost]]:
+    """A list of costs for each round. Taking turns lets a busy spell fall on all alike."""
+    return [[run_once(command) for command in commands] for _ in range(runs)]
 
 
-def best(command: list[str], runs: int) -> Cost:
-    return best_in_turns([command], runs)[0]
+def middle(costs: Iterable[Cost]) -> Cost:
+    return Cost(*map(median, zip(*costs, strict=True)))
+
+
+def usual(command: list[str], runs: int) -> Cost:
+    return middle(run_once(command) for _ in range(runs))
 
 
 def capture(root: Path, *arguments: object) -> Path:
@@ -97,36 +102,29 @@ def size(folder: Path) -> str:
 
 def beside_xprof(title: str, arguments: tuple, root: Path, runs: int) -> None:
     folder = capture(root, *arguments)
-    own, theirs = best_in_turns([analyze(folder), [sys.executable, "-c", XPROF, str(folder)]], runs)
+    commands = [analyze(folder), [sys.executable, "-c", XPROF, str(folder)]]
+    run_once(commands[0])  # brings the files into the page cache
+    pairs = in_turns(commands, runs)
+    own, theirs = map(middle, zip(*pairs, strict=True))
+    speeds = sorted(peer.seconds / ours.seconds for ours, peer in pairs)
+    memory = median(peer.megabytes / ours.megabytes for ours, peer in pairs)
     print(f"{title} ({size(folder)})\n  megascale {own}\n  XProf     {theirs}")
     print(
-        f"  {theirs.seconds / own.seconds:.1f}x its speed in"
-        f" 1/{theirs.megabytes / own.megabytes:.1f} of its memory"
+        f"  {median(speeds):.1f}x its speed ({speeds[0]:.1f} to {speeds[-1]:.1f})"
+        f" in 1/{memory:.1f} of its memory"
     )
-
-
-def scaling(root: Path, runs: int) -> None:
-    print("Ten times the input")
-    for title, small, large in (
-        ("events, 1M to 10M", ("many_ops", 10**6), ("many_ops", 10**7)),
-        ("hosts, 24 to 240", ("many_hosts", 24, 1), ("many_hosts", 240, 1)),
-        ("collectives, 50 to 500", ("many_collectives", 50, 1), ("many_collectives", 500, 1)),
-        ("HLO size, 1x to 10x", ("many_collectives", 50, 1), ("many_collectives", 50, 10)),
-    ):
-        before, after = best_in_turns([analyze(capture(root, *a)) for a in (small, large)], runs)
-        print(f"  {title:23} {before} -> {after}  ({after.seconds / before.seconds:.1f}x the time)")
 
 
 def many_hosts(root: Path, runs: int) -> None:
     folder = capture(root, "many_hosts", 256, 12)
-    print(f"256 hosts ({size(folder)})\n  megascale {best(analyze(folder), runs)}")
+    print(f"256 hosts ({size(folder)})\n  megascale {usual(analyze(folder), runs)}")
 
 
 def start_up(root: Path, runs: int) -> None:
-    print(f"megascale --help\n            {best([*MEGASCALE, '--help'], 10)}")
+    print(f"megascale --help\n            {usual([*MEGASCALE, '--help'], 10)}")
     os.environ["XDG_CACHE_HOME"] = str(root / "cache")
     command = [*MEGASCALE, "whatif", str(capture(root, "many_hosts", 12, 200)), "--bandwidth", "2"]
-    print(f"whatif on 12 hosts, from the cache\n            {best(command, runs + 1)}")
+    print(f"whatif on 12 hosts, from the cache\n            {usual(command, runs + 1)}")
 
 
 CASES: dict[str, Callable[[Path, int], None]] = {
@@ -134,9 +132,11 @@ CASES: dict[str, Callable[[Path, int], None]] = {
     "actions": partial(
         beside_xprof, "One host, 4M events, mostly action graph", ("many_actions", 4 * 10**6)
     ),
-    "12-hosts": partial(beside_xprof, "12 hosts", ("many_hosts", 12, 200)),
+    "12-hosts": partial(
+        beside_xprof, "12 hosts, with their records of transfers", ("many_hosts", 12, 200)
+    ),
+    "dense": partial(beside_xprof, "12 hosts, dense in collectives", ("dense_hosts",)),
     "256-hosts": many_hosts,
-    "scaling": scaling,
     "start-up": start_up,
 }
 
@@ -145,7 +145,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of: {', '.join(CASES)}")
     parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--keep", type=Path, help="make the captures here (7 GB), and reuse them")
+    parser.add_argument("--keep", type=Path, help="make the captures here (10 GB), and reuse them")
     options = parser.parse_args()
     if unknown := set(options.cases) - CASES.keys():
         parser.error(f"no such case: {', '.join(unknown)}")

@@ -47,6 +47,16 @@ def many_hosts(folder: _Folder, hosts: int = 12, megabytes: float = 200) -> Writ
     return _repeat(run, folder, steps, hosts)
 
 
+def dense_hosts(folder: _Folder, megabytes: float = 210) -> Written:
+    """12 hosts in 3 slices, running a scanned model that reduces over DCN in every layer.
+
+    No host records its transfers, so nearly all of each file is ops.
+    """
+    run = simulate(replace(_BASE, slices=3, hosts_per_slice=4, host_records="none"))
+    steps = _steps_for(run, megabytes * 1e6, lambda written: written.size_bytes)
+    return _repeat(run, folder, steps, run.job.hosts)
+
+
 def many_collectives(
     folder: _Folder, collectives: int = 50, hlo_scale: float = 1, steps: int = 10
 ) -> Written:
