@@ -111,7 +111,7 @@ class WeightTracer:
         while pending:
             value = pending.popleft()
             op = value.place.instructions.get(value.op)
-            if not op or uses_matrix_unit(op) or op.opcode == "gather" or len(seen) > _MOST_VALUES:
+            if not op or uses_matrix_unit(op) or len(seen) > _MOST_VALUES:
                 return []
             if op.shape.endswith("[]"):  # a scale or an offset
                 continue
@@ -135,7 +135,7 @@ class WeightTracer:
             yield from (Value(place, name, path[1:]) for name in op.operands[path[0] :][:1])
         elif op.opcode == "recv-done":
             yield from self._sends.get(self._rendezvous.get(op.channel_id, ""), [])
-        elif op.opcode in ("while", "fusion", "call", "conditional", "async-start"):
+        elif op.opcode in ("while", "fusion", "call", "conditional"):
             bodies = self._module.called(op)
             for body in bodies[:1] if op.opcode == "while" else bodies:
                 self._callers.setdefault(body.name, (place, op))
@@ -143,7 +143,7 @@ class WeightTracer:
                     yield Value(body, body.root.name, path)
         else:
             operands = op.operands[_DATA_OPERANDS.get(op.opcode, slice(None))]
-            keeps_tuple = op.opcode in ("opt-barrier", "copy", "async-done")
+            keeps_tuple = op.opcode in ("opt-barrier", "copy")
             yield from (Value(place, name, path if keeps_tuple else ()) for name in operands)
 
     def _passed_in(self, value: Value, parameter: Instruction) -> Iterator[Value]:
