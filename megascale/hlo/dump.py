@@ -1,56 +1,84 @@
-"""Read an XLA dump folder, or one HLO file of any name."""
+"""Read an XLA dump folder, or one HLO file of any name. Any of its files may be compressed."""
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from megascale._common.errors import InputError
 from megascale._common.streams import decompressed, foreign
 from megascale._common.text import decode
 from megascale.hlo import proto, text
+from megascale.hlo.memory import MemoryReport, parse_memory_report
 from megascale.hlo.model import Module
+from megascale.hlo.target import CompileTarget, parse_target_arguments
 
 # Best first. Only after_codegen has the compiler's cycle estimates for most ops.
 _STAGES = ("after_codegen", "after_optimizations", "before_optimizations")
+_COMPRESSED = r"(?:\.gz|\.xz|\.zst|\.bz2)?"
 _STAGE_FILE = re.compile(
-    rf"(.+?)\.(?:\w+_)?({'|'.join(_STAGES)})(\.txt|\.hlo\.pb|\.hlo)(?:\.gz|\.xz|\.zst)?"
+    rf"(.+?)\.(?:\w+_)?({'|'.join(_STAGES)})(\.txt|\.hlo\.pb|\.hlo){_COMPRESSED}"
 )
-_LOOSE_FILE = re.compile(r".+\.(?:hlo_proto\.pb|hlo\.pb|hlo|hlo\.txt)(?:\.gz|\.xz|\.zst)?")
+_LOOSE_FILE = re.compile(rf".+\.(?:hlo_proto\.pb|hlo\.pb|hlo|hlo\.txt){_COMPRESSED}")
+_SIDECAR_FILE = re.compile(
+    r"(.+?)\.(?:\w+-)?(flagfile|tpu_comp_env|debug_options|target_arguments|memory-usage-report)"
+    rf"(?:\.txt)?{_COMPRESSED}"
+)
+_FLAG_FILES = ("flagfile", "tpu_comp_env", "debug_options")  # a later one overrides an earlier
+_FLAG = re.compile(r"^[ \t]*(?:--)?(\w+)(?:=|: )(.*)$", re.M)
 _HOW_TO_DUMP = "Compile with XLA_FLAGS=--xla_dump_to=DIR, and give DIR."
+
+_Parsed = TypeVar("_Parsed")
 
 
 @dataclass(frozen=True)
-class CompileTarget:
-    """What a dump's target_arguments.txt says it was compiled for."""
+class Sidecars:
+    """What the files beside a module's HLO say about it."""
 
-    version: str
-    chip_config: str
-    chips_per_host: int | None
+    flags: dict[str, str] = field(default_factory=dict)  # empty when there is no flag file
+    target: CompileTarget | None = None
+    memory: MemoryReport | None = None
 
 
 @dataclass
 class Dump:
     modules: list[Module]
-    flags: dict[str, str] = field(default_factory=dict)  # empty when the dump has no flag file
-    target: CompileTarget | None = None
-    skipped: list[InputError] = field(default_factory=list)
+    skipped: list[InputError] = field(default_factory=list)  # what could not be used, and why
+    by_file: dict[str, Sidecars] = field(default_factory=dict)  # by `Module.file`
+
+    def sidecars(self, module: Module) -> Sidecars:
+        return self.by_file.get(module.file, Sidecars())
+
+    @property
+    def flags(self) -> dict[str, str]:
+        """The compiler's flags. Where modules differ, the last one's stand."""
+        return {name: v for each in self.by_file.values() for name, v in each.flags.items()}
+
+    @property
+    def target(self) -> CompileTarget | None:
+        """The target with the most slices, since a job's small modules may run on just one."""
+        targets = [each.target for each in self.by_file.values() if each.target]
+        return max(targets, key=lambda target: target.slices, default=None)
 
 
 def load_dump(path: str | os.PathLike[str]) -> Dump:
-    """Each module of the dump at its latest stage."""
+    """Read each module of the dump at its latest stage."""
     root = Path(path)
     if not root.exists():
         raise InputError(root, "no such file or folder", "Check the path.")
     dump = Dump([])
+    reader = _SidecarReader(dump.skipped)
     for files in _candidates(root) if root.is_dir() else [[root]]:
         for file in files:
             try:
-                dump.modules.append(read_module(file))
+                module = read_module(file)
             except InputError as error:
                 dump.skipped.append(error)
             else:
-                _read_sidecars(file, dump)
+                dump.modules.append(module)
+                dump.by_file[module.file] = reader.beside(file)
                 break
     if not dump.modules:
         raise next(iter(dump.skipped), InputError(root, "no HLO file is here", _HOW_TO_DUMP))
@@ -75,14 +103,19 @@ def _candidates(folder: Path) -> list[list[Path]]:
     return [[file for *_, file in sorted(files)] for files in ranked.values()]
 
 
-def read_module(file: Path) -> Module:
+def _content(file: Path) -> bytes:
     try:
         with file.open("rb") as raw:
             data = decompressed(raw, str(file)).read()
     except OSError as error:
         raise InputError(file, f"can't be read ({error.strerror})", "Check its rights.") from error
-    if named := foreign(data[:4096], str(file)):
-        raise named
+    if stand_in := foreign(data[:4096], str(file)):
+        raise stand_in
+    return data
+
+
+def read_module(file: Path) -> Module:
+    data = _content(file)
     module = proto.parse_module(data)
     if not module and b"\x12" not in data[:256]:  # a damaged proto may hold what looks like text
         module = text.parse_module(decode(data), file.name)
@@ -97,25 +130,55 @@ def read_module(file: Path) -> Module:
     raise InputError(file, cause, _HOW_TO_DUMP, "not_hlo")
 
 
-def _read_sidecars(file: Path, dump: Dump) -> None:
-    match = _STAGE_FILE.fullmatch(file.name)
-    if not match:
-        return
+def _parse_flags(content: str) -> dict[str, str]:
+    # Where the dump was written is no part of the program.
+    found = _FLAG.findall(content)
+    return {k: value.strip().strip('"') for k, value in found if not k.startswith("xla_dump_")}
 
-    def read(suffix: str) -> str:
-        sidecar = file.with_name(f"{match[1]}.{suffix}")
-        return decode(sidecar.read_bytes()) if sidecar.is_file() else ""
 
-    for suffix in ("flagfile", "tpu_comp_env.txt", "debug_options"):
-        for name, value in re.findall(r"^(?:--)?(\w+)(?:=|: )(.*?)\r?$", read(suffix), re.M):
-            if not name.startswith("xla_dump_"):  # where the dump went is no part of the program
-                dump.flags[name] = value.strip('"')
-    arguments = read("target_arguments.txt")
-    if version := re.search(r"version: TPU_VERSION_(\w+)", arguments):
-        config = re.search(r'chip_config_name: "(\w*)"', arguments)
-        bounds = re.search(r"chips_per_host_bounds \{\s*x: (\d)\s*y: (\d)\s*z: (\d)", arguments)
-        dump.target = CompileTarget(
-            version[1] + (" lite" if 'variant: "lite"' in arguments else ""),
-            config[1] if config else "",
-            int(bounds[1]) * int(bounds[2]) * int(bounds[3]) if bounds else None,
+class _SidecarReader:
+    """Finds the files that belong to a module, and lists each folder only once."""
+
+    def __init__(self, skipped: list[InputError]):
+        self._skipped = skipped
+        self._folders: dict[Path, dict[tuple[str, str], Path]] = {}
+
+    def beside(self, module_file: Path) -> Sidecars:
+        match = _STAGE_FILE.fullmatch(module_file.name)
+        if not match:
+            return Sidecars()
+        stem, files = match[1], self._listed(module_file.parent)
+
+        def own(kind: str) -> Path | None:
+            # The compiler may number these differently from the HLO of the same module.
+            name = stem.partition(".")[2]
+            alike = (f for (s, k), f in files.items() if k == kind and s.partition(".")[2] == name)
+            return files.get((stem, kind)) or next(alike, None)
+
+        flags: dict[str, str] = {}
+        for kind in _FLAG_FILES:
+            flags |= self._read(own(kind), _parse_flags) or {}
+        return Sidecars(
+            flags,
+            self._read(own("target_arguments"), parse_target_arguments),
+            # Another compilation of a module needs other memory, so only its own report will do.
+            self._read(files.get((stem, "memory-usage-report")), parse_memory_report),
         )
+
+    def _listed(self, folder: Path) -> dict[tuple[str, str], Path]:
+        if folder not in self._folders:
+            matches = (_SIDECAR_FILE.fullmatch(file.name) for file in sorted(folder.glob("*")))
+            self._folders[folder] = {(m[1], m[2]): folder / m[0] for m in matches if m}
+        return self._folders[folder]
+
+    def _read(self, file: Path | None, parse: Callable[[str], _Parsed | None]) -> _Parsed | None:
+        if not file:
+            return None
+        try:
+            return parse(decode(_content(file)))
+        except InputError as error:
+            self._skipped.append(error)
+        except ValueError as error:
+            remedy = "Copy it again, or delete it to go on without it."
+            self._skipped.append(InputError(file, str(error), remedy, "damaged_file"))
+        return None

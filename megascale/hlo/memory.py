@@ -16,7 +16,7 @@ _HOST_COLOR = "5"
 
 
 @dataclass(frozen=True)
-class Buffer:
+class Slot:
     """A stretch of HBM, and the largest of the arrays that take turns in it."""
 
     bytes: int  # with padding, as the report rounds it
@@ -29,28 +29,33 @@ class MemoryReport:
 
     hbm_bytes: int
     host_bytes: int = 0  # offloaded to the host's memory
-    buffers: tuple[Buffer, ...] = ()  # largest first
+    slots: tuple[Slot, ...] = ()  # largest first
 
 
 def parse_memory_report(text: str) -> MemoryReport | None:
-    """Return None when the text has no total for HBM, which it calls the `default` space."""
+    """The report calls HBM the `default` space. Raises ValueError if its total is cut off.
+
+    Returns None for the report of an older compiler, which has one total for all spaces together.
+    """
+    if "Total bytes used" in text:
+        return None
     totals: dict[str, int] = {}
-    buffers: list[Buffer] = []
+    slots: list[Slot] = []
     parts = _SPACE.split(text)
     for name, color, body in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
         if total := _TOTAL.search(body):
             totals["offload" if color == _HOST_COLOR else name] = int(total[1])
         if name == "default":
-            buffers = _buffers(body)
+            slots = _slots(body)
     if "default" not in totals:
-        return None
-    return MemoryReport(totals["default"], totals.get("offload", 0), tuple(buffers))
+        raise ValueError("it has no total for the default memory space")
+    return MemoryReport(totals["default"], totals.get("offload", 0), tuple(slots))
 
 
-def _buffers(text: str) -> list[Buffer]:
-    buffers = []
+def _slots(text: str) -> list[Slot]:
+    slots = []
     for number, unit, shapes in _ROW.findall(text):
         if arrays := _ARRAY.findall(shapes):
             largest = max(arrays, key=lambda shape: size_bytes(shape) or 0)
-            buffers.append(Buffer(round(float(number) * _UNIT_BYTES[unit]), largest))
-    return sorted(buffers, key=lambda buffer: -buffer.bytes)
+            slots.append(Slot(round(float(number) * _UNIT_BYTES[unit]), largest))
+    return sorted(slots, key=lambda slot: -slot.bytes)

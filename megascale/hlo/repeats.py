@@ -73,7 +73,9 @@ class _PaperRun:
                 values[op.name] = self._op(place, op, operands, depth + 1)
         return values.get(place.root.name) if place.root else None
 
-    def _op(self, place: Computation, op: Instruction, operands: list[_Value], depth: int) -> _Value:
+    def _op(
+        self, place: Computation, op: Instruction, operands: list[_Value], depth: int
+    ) -> _Value:
         first, called = next(iter(operands), None), self._module.called(op)
         if op.opcode == "get-tuple-element":
             return first.get(op.number or 0) if isinstance(first, dict) else first
