@@ -86,7 +86,7 @@ class WeightTracer:
 
     def __init__(self, module: Module):
         self._module = module
-        self._arguments = arguments(module)
+        self.arguments = arguments(module)
         self._callers = dict(module.callers)  # grows as fusions are entered
         self._sends: dict[str, list[Value]] = {}  # by rendezvous
         self._rendezvous: dict[int | None, str] = {}  # by the channel of its recv
@@ -115,10 +115,10 @@ class WeightTracer:
                 return []
             if op.shape.endswith("[]"):  # a scale or an offset
                 continue
-            if value.place.name == self._module.entry and op.name in self._arguments:
-                if not self._arguments[op.name].is_state:
+            if value.place.name == self._module.entry and op.name in self.arguments:
+                if not self.arguments[op.name].is_state:
                     return []
-                weights.append(self._arguments[op.name])
+                weights.append(self.arguments[op.name])
             for source in self._sources(value, op):
                 if source not in seen:
                     seen.add(source)

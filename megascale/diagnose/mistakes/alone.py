@@ -1,0 +1,172 @@
+"""The mistakes that one dump shows by itself, with no base to compare it to."""
+
+from collections.abc import Callable
+
+from megascale._common.units import listing, percent, size, times
+from megascale.diagnose.findings.finding import Finding, finding
+from megascale.diagnose.mistakes.step import (
+    CompiledStep,
+    Row,
+    commonest,
+    cost_sentence,
+    dtype,
+    names,
+    sent,
+    time_a_step,
+    where,
+    width_bytes,
+)
+
+LEAST_BYTES = 1 << 20  # a step: nobody would change a program to save less
+# With no base, name only what takes this share of the step's DCN bytes or of its HBM.
+_LEAST_SHARE = 0.2
+_USUAL_WIDTH_BYTES = 2  # bfloat16
+
+
+def mistakes_in(step: CompiledStep) -> list[Finding]:
+    least_bytes = max(_LEAST_SHARE * sent(step.dcn), LEAST_BYTES)
+    found = [
+        weights_over_dcn(step, least_bytes),
+        repeated_reduction(step, least_bytes),
+        _wide_reductions(step, least_bytes),
+        _memory(step),
+    ]
+    return [each for each in found if each]
+
+
+def weights_rows(step: CompiledStep) -> list[Row]:
+    return [row for row in step.dcn if row.get("weights")]
+
+
+def repeated_bytes(step: CompiledStep) -> float:
+    """The bytes that reducing each sum only once would save."""
+    return sum(row["sent"] * _repeated_share(row) for row in step.dcn)
+
+
+def _repeated_share(row: Row) -> float:
+    return 1 - 1 / (row.get("repeats") or 1)
+
+
+def weights_over_dcn(step: CompiledStep, least_bytes: float) -> Finding | None:
+    rows = weights_rows(step)
+    if not rows or sent(rows) < least_bytes:
+        return None
+    shards = commonest(rows, lambda row: row.get("weight_shards"))
+    said = (
+        f"Weights are sharded across slices, so each step fetches them over DCN: {_part(rows, step)}"
+        f" The largest is {commonest(rows, lambda row: row['weights'])}.{where(rows)}"
+    )
+    variant = None
+    if shards and step.slice_devices and shards <= step.slice_devices:
+        variant = "mesh_order"
+        advice = (
+            f" They are split {shards:,} ways and a slice has {step.slice_devices:,} devices, so"
+            " the same sharding fits inside a slice and needs no more HBM there."
+        )
+    else:
+        advice = _price_of_a_copy_in_each_slice(step, shards)
+    return _on_the_link("weights_over_dcn", said, rows, advice=advice, variant=variant)
+
+
+def _price_of_a_copy_in_each_slice(step: CompiledStep, shards: int | None) -> str:
+    said = " This can be deliberate, because it saves HBM."
+    hbm, capacity = step.step.get("hbm_bytes"), step.step.get("hbm_capacity_bytes")
+    if not shards or not step.slice_devices or not step.footprint.get("state_bytes"):
+        return said
+    more = step.footprint["state_bytes"] * (shards / step.slice_devices - 1)
+    said += f" A copy in each slice would take about {size(more)} more on each device"
+    if not hbm or not capacity:
+        return f"{said}."
+    return f"{said}, and {size(max(capacity - hbm, 0))} is free."
+
+
+def repeated_reduction(step: CompiledStep, least_bytes: float) -> Finding | None:
+    rows = [row for row in step.dcn if _repeated_share(row)]
+    if not rows or repeated_bytes(step) < least_bytes:
+        return None
+    repeats = commonest(rows, lambda row: row["repeats"])
+    said = (
+        f"The same gradients are reduced across slices {times(repeats)} times a step, as happens"
+        " once for each microbatch, and the results are only added up. Adding first and reducing"
+        f" once would save {_part(rows, step, _repeated_share)}{where(rows)}"
+    )
+    return _on_the_link("repeated_reduction", said, rows, _repeated_share)
+
+
+def _wide_reductions(step: CompiledStep, least_bytes: float) -> Finding | None:
+    # A reduction that runs less than once a step, such as DiLoCo's, is wide on purpose.
+    rows = [
+        row
+        for row in step.dcn
+        if row.get("repeats") and row["per_step"] >= 1 and dtype(row) in ("f32", "f64")
+    ]
+
+    def saved(row: Row) -> float:
+        return 1 - _USUAL_WIDTH_BYTES / width_bytes(row)
+
+    if not rows or sum(row["sent"] * saved(row) for row in rows) < least_bytes:
+        return None
+    said = (
+        f"Reductions cross slices in {commonest(rows, dtype)}. Sending bf16 would save"
+        f" {_part(rows, step, saved)}{where(rows)}"
+    )
+    return _on_the_link("wider_dtype", said, rows, saved)
+
+
+def _part(rows: list[Row], step: CompiledStep, share: Callable[[Row], float] = lambda _: 1) -> str:
+    amount = sum(row["sent"] * share(row) for row in rows)
+    return f"{size(amount)} of the {size(sent(step.dcn))} that the busiest device sends."
+
+
+def _on_the_link(
+    kind: str,
+    said: str,
+    rows: list[Row],
+    share: Callable[[Row], float] = lambda _: 1,
+    advice: str = "",
+    variant: str | None = None,
+) -> Finding:
+    """`share` is how much of a collective's bytes the mistake accounts for."""
+    wait_ms = time_a_step(rows, "stall_ms", share)
+    said += cost_sentence(time_a_step(rows, "transfer_ms", share), wait_ms) + advice
+    return finding(kind, wait_ms, said, collectives=names(rows), variant=variant)
+
+
+def _memory(step: CompiledStep) -> Finding | None:
+    hbm, capacity = step.step.get("hbm_bytes"), step.step.get("hbm_capacity_bytes")
+    if not hbm:
+        return None
+    said = f"The step needs {hbm_against_capacity(step)}."
+    if step.footprint.get("gathered_bytes", 0) >= max(_LEAST_SHARE * hbm, LEAST_BYTES):
+        return finding("more_hbm", None, f"{said} {gathered_sentence(step)}", variant="gathered")
+    if capacity and hbm > capacity:
+        return finding("more_hbm", None, f"{said} {buffers_sentence('Its', step.buffers)}".strip())
+    return None
+
+
+def hbm_against_capacity(step: CompiledStep) -> str:
+    hbm, capacity = step.step["hbm_bytes"], step.step.get("hbm_capacity_bytes")
+    if not capacity:
+        return f"{size(hbm)} of HBM"
+    if hbm > capacity:
+        return f"{size(hbm)} of HBM, which does not fit in a device's {size(capacity)}"
+    return f"{size(hbm)} of HBM, {percent(hbm / capacity)} of a device's {size(capacity)}"
+
+
+def gathered_sentence(step: CompiledStep) -> str:
+    footprint = step.footprint
+    line = f", at {footprint['gathered_source']}" if footprint["gathered_source"] else ""
+    return (
+        f"The weights of all layers are gathered before the loop over layers{line}, so each device"
+        f" holds {size(footprint['gathered_bytes'])} of them at once:"
+        f" {listing(footprint['gathered_weights'])}."
+    )
+
+
+def buffers_sentence(whose: str, buffers: list[Row]) -> str:
+    described = []
+    for row in buffers[:3]:
+        origin = row["argument"] or row["source"]
+        facts = f"{size(row['bytes'])}, from {origin}" if origin else size(row["bytes"])
+        described.append(f"{row['shape']} ({facts})")
+    return f"{whose} largest buffers are {listing(described)}." if described else ""

@@ -1,0 +1,226 @@
+"""The mistakes that a new dump has and its base does not."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import NamedTuple
+
+from megascale._common.units import size
+from megascale.diagnose.findings.finding import Finding, finding
+from megascale.diagnose.mistakes import alone
+from megascale.diagnose.mistakes.alone import LEAST_BYTES
+from megascale.diagnose.mistakes.step import (
+    CompiledStep,
+    Row,
+    dtype,
+    names,
+    sent,
+    where,
+    width_bytes,
+)
+
+
+class Growth(NamedTuple):
+    """How much more work the new step was given, as multiples. Each is 1 when unknown."""
+
+    batch: float  # for each device
+    model: float  # weights and optimizer state, for each device of a slice
+
+
+def workload_growth(base: CompiledStep, new: CompiledStep) -> Growth:
+    """From the sizes of the whole arguments, which a change of sharding leaves as they were."""
+
+    def ratio(table: str, key: str) -> float:
+        old, now = (getattr(side, table).get(key) for side in (base, new))
+        return now / old if old and now else 1
+
+    return Growth(
+        batch=ratio("footprint", "batch_elements") / ratio("capture", "job_devices"),
+        model=ratio("footprint", "state_elements") / ratio("capture", "devices_per_slice"),
+    )
+
+
+def mistakes_since(base: CompiledStep, new: CompiledStep, threshold: float) -> list[Finding]:
+    """`threshold` is the share by which a figure may rise. A larger workload is no mistake."""
+    change = _Change(base, new, threshold)
+    wider = change.wider_dtype()
+    found = [
+        change.weights_over_dcn(),
+        change.repeated_reduction(),
+        wider,
+        change.more_hbm(),
+        change.more_ici_bytes(),
+    ]
+    return [each for each in found if each]
+
+
+class _Change:
+    def __init__(self, base: CompiledStep, new: CompiledStep, threshold: float):
+        self.base, self.new, self.threshold = base, new, threshold
+        self.least_dcn_bytes = max(threshold * sent(base.dcn), LEAST_BYTES)
+        growth = workload_growth(base, new)
+        self.explained = max(growth.batch, 1) * max(growth.model, 1)
+        old_flops, flops = base.step.get("flops"), new.step.get("flops")
+        if growth.batch > 1 + threshold and old_flops and flops:
+            # Attention grows faster than the length of a sequence does.
+            self.explained = max(self.explained, flops / old_flops)
+
+    def weights_over_dcn(self) -> Finding | None:
+        old, now = (sent(alone.weights_rows(side)) for side in (self.base, self.new))
+        return self._if_worse(alone.weights_over_dcn(self.new, self.least_dcn_bytes), old, now)
+
+    def repeated_reduction(self) -> Finding | None:
+        old, now = (alone.repeated_bytes(side) for side in (self.base, self.new))
+        return self._if_worse(alone.repeated_reduction(self.new, self.least_dcn_bytes), old, now)
+
+    def _if_worse(self, found: Finding | None, old: float, now: float) -> Finding | None:
+        """`old` and `now` are the DCN bytes that the mistake accounts for on each side."""
+        if not found:
+            return None
+        before, after = sent(self.base.dcn), sent(self.new.dcn)
+        if self.base.footprint:
+            # More layers or slices raise all bytes alike, so weigh these against the rest.
+            is_worse = now * (before - old) > (1 + self.threshold) * old * (after - now) or not old
+            said = f"In the base this took {size(old)}." if old else "The base has none of this."
+        else:
+            rise = sum(row["bytes_per_step"] or 0 for row in self.new.dcn) - before
+            is_worse = rise > self.least_dcn_bytes
+            said = "The baseline is too old to say whether it had some of this already."
+        if not is_worse:
+            return None
+        # The mistake also changes the collectives around it, so its cost is the whole rise.
+        cost_ms = self._rise_ms("dcn_stall_ms")
+        cost_ms = found.cost_ms if cost_ms is None else cost_ms
+        return replace(found, evidence=f"{found.evidence} {said}", cost_ms=cost_ms)
+
+    def _rise_ms(self, part: str) -> float | None:
+        old, now = self.base.part_ms(part), self.new.part_ms(part)
+        return None if old is None or now is None else max(now - old, 0)
+
+    def wider_dtype(self) -> Finding | None:
+        sentences, collectives, costs = [], [], []
+        for network, part, old, now in (
+            ("over DCN", "dcn_stall_ms", self.base.dcn, self.new.dcn),
+            ("over ICI", "ici_ms", self.base.ici, self.new.ici),
+        ):
+            widened = _widened(old, now)
+            if widened and widened.added_bytes > max(self.threshold * sent(old), LEAST_BYTES):
+                sentences.append(
+                    f"Data that was sent {network} as {widened.was} is now sent as {widened.now},"
+                    f" which adds {size(widened.added_bytes)} a step to the base's"
+                    f" {size(sent(old))}.{'' if sentences else where(widened.rows)}"
+                )
+                collectives = collectives or names(widened.rows)
+                costs.append(self._rise_ms(part))
+        if not sentences:
+            return None
+        cost_ms = None if None in costs else sum(filter(None, costs))
+        return finding("wider_dtype", cost_ms, " ".join(sentences), collectives=collectives)
+
+    def _grew_unexplained(self, key: str) -> bool:
+        old, now = self.base.step.get(key), self.new.step.get(key)
+        if old is None or now is None:
+            return False
+        return bool(now - old * self.explained > max(self.threshold * old, LEAST_BYTES))
+
+    def more_hbm(self) -> Finding | None:
+        old, now = self.base.step.get("hbm_bytes"), self.new.step.get("hbm_bytes")
+        if old is None or now is None:
+            return None
+        capacity = self.new.step.get("hbm_capacity_bytes") or now
+        if not self._grew_unexplained("hbm_bytes") and not old <= capacity < now:
+            return None
+        said = (
+            f"The step needs {alone.hbm_against_capacity(self.new)}. That is {size(now - old)} more"
+            " than the base."
+        )
+        before, after = self.base.footprint, self.new.footprint
+
+        def accounts_for_much(key: str) -> bool:
+            return bool(after.get(key, 0) - before.get(key, 0) * self.explained > (now - old) / 4)
+
+        if accounts_for_much("gathered_bytes"):
+            variant, why = "gathered", alone.gathered_sentence(self.new)
+        elif accounts_for_much("state_bytes"):
+            variant = "state"
+            why = (
+                f"Each device holds {size(after['state_bytes'])} of weights and optimizer state, up"
+                f" from {size(before.get('state_bytes'))}, so they are sharded less or kept in a"
+                " wider type."
+            )
+            state = [row for row in self._new_buffers() if row["holds"] == "state"]
+            why += f" {alone.buffers_sentence('Their', state)}"
+        else:
+            variant, why = None, alone.buffers_sentence("Its new", self._new_buffers())
+        return finding("more_hbm", None, f"{said} {why}".strip(), variant=variant)
+
+    def _new_buffers(self) -> list[Row]:
+        counts = {row["shape"]: row["count"] or 1 for row in self.base.buffers}
+        return [r for r in self.new.buffers if (r["count"] or 1) > counts.get(r["shape"], 0)]
+
+    def more_ici_bytes(self) -> Finding | None:
+        if not self._grew_unexplained("ici_bytes"):
+            return None
+        old, now = self.base.step["ici_bytes"], self.new.step["ici_bytes"]
+        before = Counter[str]()
+        for row in self.base.ici:
+            before[row["kind"]] += row["sent"]
+        kinds = {
+            row["kind"]: [r for r in self.new.ici if r["kind"] == row["kind"]]
+            for row in self.new.ici
+        }
+        kind = max(kinds, key=lambda kind: sent(kinds[kind]) - before[kind], default=None)
+        said = f"A device sends {size(now)} inside its slice in a step, up from {size(old)}."
+        rows = self._new_ici(kinds.get(kind, []))
+        if kind:
+            said += (
+                f" The largest rise is in {kind}, from {size(before[kind])} to"
+                f" {size(sent(kinds[kind]))}.{where(rows)}"
+            )
+        widened, variant = _widened(self.base.ici, self.new.ici), None
+        if widened and widened.added_bytes > (now - old) / 2:
+            variant = "wider"
+        elif self._runs_more_often():
+            variant = "more_often"
+            said += " The same collectives run more often than in the base."
+        cost_ms = self._rise_ms("ici_ms")
+        return finding("more_ici_bytes", cost_ms, said, collectives=names(rows), variant=variant)
+
+    def _new_ici(self, rows: list[Row]) -> list[Row]:
+        """Those of a shape that the base doesn't send, or all of them if there are none."""
+        known = {(row["kind"], row["shape"]) for row in self.base.ici}
+        added = [row for row in rows if (row["kind"], row["shape"]) not in known]
+        return added if sent(added) > sent(rows) / 10 else rows
+
+    def _runs_more_often(self) -> bool:
+        """Whether most of the rise is in collectives of a kind and size that the base has too."""
+        known = {(row["kind"], row["wire_bytes"]) for row in self.base.ici}
+        alike = sent(row for row in self.new.ici if (row["kind"], row["wire_bytes"]) in known)
+        return alike > (sent(self.base.ici) + sent(self.new.ici)) / 2
+
+
+class _Widened(NamedTuple):
+    was: str
+    now: str
+    added_bytes: float
+    rows: list[Row]
+
+
+def _widened(base: list[Row], new: list[Row]) -> _Widened | None:
+    """Look for elements that left one type while as many appeared in a wider one."""
+    gain = Counter[str]()
+    widths = {}
+    for sign, rows in ((-1, base), (1, new)):
+        for row in rows:
+            if width := width_bytes(row):
+                gain[dtype(row)] += sign * row["sent"] / width
+                widths[dtype(row)] = width
+    moves = [
+        (min(-gain[was], gain[now]) * (widths[now] - widths[was]), was, now)
+        for was in gain
+        for now in gain
+        if gain[was] < 0 < gain[now] and widths[now] > widths[was]
+    ]
+    if not moves:
+        return None
+    added_bytes, was, now = max(moves)
+    return _Widened(was, now, added_bytes, [row for row in new if dtype(row) == now])
