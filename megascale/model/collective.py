@@ -65,9 +65,15 @@ class Collective:
     @property
     def cross_slice_bytes(self) -> int | None:
         """What the busiest member sends to other slices each time."""
-        if self.bytes is None or (shares := self.cross_slice_shares) is None:
-            return self.bytes
-        return round(self.bytes * max(shares.values(), default=0))
+        if self.bytes is None:
+            return None
+        return round(self.bytes * _largest_share(self.kind, self.groups_text))
+
+
+@lru_cache(maxsize=256)
+def _largest_share(kind: str | None, groups_text: str) -> float:
+    shares = _cross_slice_shares(kind, groups_text)
+    return 1 if shares is None else max(shares.values(), default=0)
 
 
 @lru_cache(maxsize=256)

@@ -4,6 +4,7 @@ Megascale numbers a device as (slice + 1) * 100000 + its index in the slice. The
 take one id or a NumPy array of them.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -39,6 +40,8 @@ class Topology:
 
     devices: frozenset[int]
     devices_per_host: int
+    # A slice's and a host's chips along x, y and z. Only a dump gives them.
+    chip_grids: tuple[tuple[int, ...], tuple[int, ...]] | None = None
 
     @property
     def device_count(self) -> int | None:
@@ -60,3 +63,21 @@ class Topology:
         """A host's devices, if hosts are numbered by slice and hold devices with adjacent ids."""
         first = host * self.devices_per_host
         return self._in_order[first : first + self.devices_per_host]
+
+    def host_of(self, device: Any) -> Any:
+        """A number that the devices of one host share, and no others.
+
+        Ids count chips along x, then y, then z, and a host holds a block of chips. So the first
+        host of a 4x4 slice has devices 0, 1, 4 and 5. With no grid, hosts hold adjacent ids.
+        """
+        index = index_in_slice(device)
+        in_slice, in_host = self.chip_grids or ((), ())
+        devices_per_chip = self.devices_per_host / math.prod(in_host)
+        if not in_slice or devices_per_chip not in (1, 2):  # the user named another machine
+            return device - index % self.devices_per_host
+        chip = index // int(devices_per_chip)
+        host, stride = 0, 1
+        for length, host_length in zip(in_slice, in_host, strict=True):
+            host += chip // stride % length // host_length * stride
+            stride *= length
+        return device - index + host

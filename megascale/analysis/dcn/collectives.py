@@ -7,12 +7,12 @@ import pyarrow as pa
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
+from megascale.analysis.dcn.traffic import dcn_traffic, link_columns
 from megascale.analysis.dcn.usage import Usage
 from megascale.analysis.grouping import place_columns, row_keys
 from megascale.analysis.job import Job
 from megascale.analysis.means import known_mean
 from megascale.model.collective import Collective
-from megascale.model.hardware import link_check
 from megascale.model.scopes import scope_family
 from megascale.model.tables import dcn
 from megascale.model.tables.identity import grouped
@@ -25,11 +25,16 @@ SMALL_BYTES = 1 << 20
 def describe(collectives: Sequence[Collective]) -> pa.Table:
     """What is known of each collective without running it."""
     rows = [
-        vars(c) | {"transfer_type": c.kind, "group_size": c.groups.size}
-        | {"bytes_is_upper_bound": c.kind == "RAGGED_ALL_TO_ALL"}
-        | {name: getattr(c, name) or None for name in ("shape", "scope", "source")}
-        for c in collectives
-    ]  # fmt: skip
+        {
+            **vars(collective),
+            "transfer_type": collective.kind,
+            "group_size": collective.groups.size,
+            "bytes_is_upper_bound": collective.kind == "RAGGED_ALL_TO_ALL",
+            "cross_slice_bytes": collective.cross_slice_bytes,
+            **{name: getattr(collective, name) or None for name in ("shape", "scope", "source")},
+        }
+        for collective in collectives
+    ]
     return from_rows(dcn.DESCRIPTION, rows)
 
 
@@ -58,6 +63,7 @@ def collectives_table(
     per_step = usage.per_step[code]
     order = np.full(items, arrays.MISSING)
     order[send_order] = np.arange(len(send_order))
+    link_bytes = dcn_traffic(job.collectives, usage.per_step, job.topology).peak_link_bytes
     columns = {
         **place_columns(job.names, places),
         **{name: described[name] for name in described.column_names},
@@ -67,7 +73,7 @@ def collectives_table(
         "slack_ms": mean["slack_ms"],
         "occurrences": count.astype(np.int64) if by == "core" else per_core,
         "total_stall_ms": stall * per_core,
-        **link_check(job.sizes[code], mean["slack_ms"], job.link),
+        **link_columns(job.sizes[code], link_bytes[code], mean["slack_ms"], job.link),
         "concurrent_required_gbps": concurrent_gbps[code],
         "stall_p50_ms": p50 / 1e9,
         "stall_p90_ms": p90 / 1e9,
@@ -83,7 +89,10 @@ def collectives_table(
 
 
 def like_collectives(collectives: Sequence[Collective]) -> list[list[int]]:
-    """Those of one transfer type, size and scope, whatever the layer. Small ones of a type join."""
+    """Group the collectives of one transfer type, size and scope, whichever layer they are in.
+
+    All small collectives of one type form a single group.
+    """
     found: dict[tuple, list[int]] = {}
     for code, c in enumerate(collectives):
         small = c.bytes is not None and c.bytes < SMALL_BYTES

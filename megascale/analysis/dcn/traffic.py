@@ -25,6 +25,9 @@ class Traffic:
     peak_link_bytes: Array  # on the link that this collective alone loads most
     device_step_bytes: float | None
     host_step_bytes: float | None
+    # The same two totals, as multiples of the step's bytes by XProf's formula.
+    device_share: float
+    host_share: float
 
 
 def dcn_traffic(collectives: Sequence[Collective], per_step: Array, topology: Topology) -> Traffic:
@@ -43,12 +46,15 @@ def dcn_traffic(collectives: Sequence[Collective], per_step: Array, topology: To
     host = np.argmax(sent_by_pattern @ host_shares)
     device_bytes = sizes * device_shares[pattern, device]
     link_bytes = sizes * host_shares[pattern, host]
+    by_formula = sent.sum() or 1
     return Traffic(
         device_bytes=device_bytes,
         link_bytes=link_bytes,
         peak_link_bytes=sizes * host_shares.max(axis=1)[pattern],
         device_step_bytes=_total(device_bytes * per_step),
         host_step_bytes=_total(link_bytes * per_step),
+        device_share=float(sent_by_pattern @ device_shares[:, device] / by_formula),
+        host_share=float(sent_by_pattern @ host_shares[:, host] / by_formula),
     )
 
 

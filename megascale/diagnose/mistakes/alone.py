@@ -53,7 +53,8 @@ def weights_over_dcn(step: CompiledStep, least_bytes: float) -> Finding | None:
         return None
     shards = commonest(rows, lambda row: row.get("weight_shards"))
     said = (
-        f"Weights are sharded across slices, so each step fetches them over DCN: {_part(rows, step)}"
+        "Weights are sharded across slices, so each step fetches them over DCN:"
+        f" {_part(rows, step)}"
         f" The largest is {commonest(rows, lambda row: row['weights'])}.{where(rows)}"
     )
     variant = None

@@ -15,10 +15,15 @@ IDENTITY = [
 ]
 BYTES = integer("bytes", "What one device sends each time, by XProf's formula.")
 SIZE = [BYTES, flag("bytes_is_upper_bound", "True for a ragged all-to-all, whose size varies.")]
+CROSS_SLICE_BYTES = integer(
+    "cross_slice_bytes",
+    "What its busiest device sends to other slices each time. Unlike `bytes`, this leaves out what"
+    " goes to devices in the sender's own slice.",
+)
 SLACK = real("slack_ms", "Time for other work between `send` and `recv-done`.")
 LINK_CHECK = [
     real("required_gbps", "The rate that moves its bytes within the slack. Null with no slack."),
-    real("host_required_gbps", "That rate for all of a host's cores together."),
+    real("host_required_gbps", "The same, for all that the busiest host sends to other slices."),
     flag("over_link_limit", "Whether that is more than the host's link, or there is no slack."),
     real("min_exposed_ms", "The wait that would be left even at the link's full rate."),
 ]
@@ -27,7 +32,7 @@ STALL_PER_STEP = real("stall_per_step_ms", "Its stall in one step.")
 BYTES_PER_STEP = real("bytes_per_step", "Its `bytes` in one step.")
 SCHEDULE_ORDER = integer("schedule_order", "Its place among the module's `send` ops, from 0.")
 # What is known of a collective without running it.
-DESCRIPTION = pa.schema([*IDENTITY, *SIZE, SHAPE, SCOPE, SOURCE])
+DESCRIPTION = pa.schema([*IDENTITY, *SIZE, CROSS_SLICE_BYTES, SHAPE, SCOPE, SOURCE])
 
 COLLECTIVES = public(
     "collectives",
@@ -52,6 +57,7 @@ COLLECTIVES = public(
         real("peer_late_ms", "The part of `recv-done` spent before the last peer had sent."),
         real("transfer_wait_ms", "The rest of `recv-done`, while the data was on its way."),
         *(PER_STEP, STALL_PER_STEP, BYTES_PER_STEP, SHAPE, SCOPE, SOURCE, SCHEDULE_ORDER),
+        CROSS_SLICE_BYTES,
     ],
 )
 GROUPS = public(
