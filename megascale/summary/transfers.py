@@ -1,15 +1,19 @@
-"""The host's own record of its transfers, and of the work that should not be in a step."""
+"""Read the host's own record of its DCN transfers, and of buffer mapping and copying."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
+from megascale._common.text import count
 from megascale._common.threads import thread_pool
 from megascale.model import topology
+from megascale.model.problems import Problem
 from megascale.model.tables.schema import as_views
 from megascale.model.tables.summary import SUMMARY
 from megascale.read.trace import (
@@ -29,26 +33,36 @@ SEND_EVENT, RECEIVE_EVENT = "NetworkSend END", "NetworkReceive END"
 TRANSPORT_EVENT = "MegaScale: Communication Transport Receive"
 HOST_EVENT_NAMES = ("MapDmaBuffer", "Megascale: Memory Copy")  # as in summary.HOST_EVENTS
 _ACTION_BYTES_A_TRANSFER = 300
+# An entry of the `buffer_sizes` stat: [LABEL|]sSOURCE->DESTINATIONd|$cCHUNK=BYTES, chunk by chunk.
 _ENTRY = re.compile(
-    r"([^|,;\s]*)\|s([0-9]{1,10})->([0-9]{1,10})d\|((?:[\s,|]*\$c[0-9]+=[0-9]{1,15})+)"
+    r"s([0-9]{1,10})->([0-9]{1,10})d\|((?:[\s,|]*\$c[0-9]+=[0-9]{1,15}(?![0-9.]))+)"
 )
+_SEPARATOR = re.compile(r"[|,;\s]")
 _MOST_LINES = 64  # each is looked up among all the others
 
 _Scan = Callable[[Array, Sequence[str]], Iterator[Events]]  # rows to keep, and stats
 
 
+class Recorded(NamedTuple):
+    transfers: Columns
+    labels: list[str]
+    record: str | None  # which of the runtime's two records the transfers are from
+    problems: list[Problem]
+
+
 def expected_transfers(trace: Trace) -> float:
-    """A rough count, for the price of looking at the plane's size."""
+    """A rough count from the plane's size, without reading its events."""
     plane = trace.planes.get(ACTION_PLANE)
     return plane.size_bytes / _ACTION_BYTES_A_TRANSFER if plane else 0
 
 
-def host_transfers(
+def recorded_transfers(
     trace: Trace, ends_ps: tuple[int, int] = ALL_TIME, threads: int = 1
-) -> tuple[Columns, list[str], str | None]:
-    """The transfers, their labels, and which record they are from. The two are never added."""
+) -> Recorded:
+    """The transfers of the newer record, or else of the older one. Both describe the same ones."""
+    unreadable: Counter[str] = Counter()
     for record, plane_name, read in (
-        ("action_graph", ACTION_PLANE, _from_actions),
+        ("action_graph", ACTION_PLANE, partial(_from_actions, unreadable=unreadable)),
         ("transport_events", HOST_PLANE, _from_transport),
     ):
         labels: dict[str, int] = {}
@@ -59,8 +73,26 @@ def host_transfers(
             for name in (SUMMARY["transfers"].names if parts else ())
         }
         if found and not found["outgoing"].all():
-            return found, list(labels), record
-    return as_views(SUMMARY["transfers"]), [], None
+            return Recorded(found, list(labels), record, _problems(trace, unreadable))
+    return Recorded(as_views(SUMMARY["transfers"]), [], None, _problems(trace, unreadable))
+
+
+def host_transfers(
+    trace: Trace, ends_ps: tuple[int, int] = ALL_TIME, threads: int = 1
+) -> tuple[Columns, list[str], str | None]:
+    return recorded_transfers(trace, ends_ps, threads)[:3]
+
+
+def _problems(trace: Trace, unreadable: Counter[str]) -> list[Problem]:
+    """`unreadable` counts the entries that can't be read, by the text that holds them."""
+    if not unreadable:
+        return []
+    message = (
+        f"The size of {count(unreadable.total(), 'recorded transfer')} can't be read from"
+        f" buffer_sizes, such as {next(iter(unreadable))[:80]!r}. Such transfers are left out, so"
+        " this host's rates may be too low."
+    )
+    return [Problem("unreadable_transfers", trace.file, message)]
 
 
 def _scan(
@@ -83,22 +115,37 @@ def _duration_ps(values: Array, unit_ps: int) -> Array:
 
 
 @lru_cache(maxsize=1 << 16)
-def _entries(buffer_sizes: str) -> list[tuple[str, int, int, int]]:
-    return [
-        (label, int(source), int(destination), sum(map(int, re.findall(r"=(\d+)", chunks))))
-        for label, source, destination, chunks in _ENTRY.findall(buffer_sizes)
-        if int(source) != int(destination)  # loopback
-    ]
+def _entries(buffer_sizes: str) -> tuple[list[tuple[str, int, int, int]], int]:
+    """Each entry's label, source, destination and bytes; and how many entries can't be read."""
+    pieces = _ENTRY.split(buffer_sizes)  # the text before each entry, and then its three fields
+    between = pieces[::4]
+    entries = []
+    for before, source, destination, chunks in zip(
+        between, pieces[1::4], pieces[2::4], pieces[3::4], strict=False
+    ):
+        label = _SEPARATOR.split(before)[-2] if before.endswith("|") else ""
+        if int(source) != int(destination):  # equal ids are a loopback, which uses no link
+            size = sum(map(int, re.findall(r"=(\d+)", chunks)))
+            entries.append((label, int(source), int(destination), size))
+    unreadable = sum(max(text.count("->"), int("$c" in text)) for text in between)
+    return entries, unreadable if len(between) > 1 else max(unreadable, 1)
 
 
-def _from_actions(plane: Plane, labels: dict[str, int], scan: _Scan) -> list[Columns]:
+def _from_actions(
+    plane: Plane, labels: dict[str, int], scan: _Scan, unreadable: Counter[str]
+) -> list[Columns]:
     names = plane.metadata["name"]
     sending = names.matching(exactly(SEND_EVENT))
     keep = sending | names.matching(exactly(RECEIVE_EVENT))
     parts: list[Columns] = []
     for batch in scan(keep, ACTION_STATS):
         texts, codes = batch.stats["buffer_sizes"].encoded()
-        entries = [_entries(text) for text in texts]
+        entries = []
+        for text, events in zip(texts, np.bincount(codes, minlength=len(texts)), strict=True):
+            read, unread = _entries(text)
+            entries.append(read)
+            if unread and events:
+                unreadable[text] += unread * int(events)
         flat = [(labels.setdefault(e[0], len(labels)), *e[1:]) for each in entries for e in each]
         label, source, destination, size = np.array(flat, np.int64).reshape(-1, 4).T
         counts = np.array([len(each) for each in entries], np.int64)
@@ -106,7 +153,7 @@ def _from_actions(plane: Plane, labels: dict[str, int], scan: _Scan) -> list[Col
         within = np.arange(len(event)) - arrays.running_total(counts[codes])[event]
         entry = arrays.running_total(counts)[codes[event]] + within
         outgoing = sending[batch.row]
-        # An action's drawn length means nothing: only its end and these stats do.
+        # An event's own duration is not the transfer's. These stats give that, up to its end.
         duration = np.where(
             outgoing,
             _duration_ps(batch.stats["action_duration_ns"].integers(), 10**3),
