@@ -1,4 +1,4 @@
-"""What the hosts' own records say: who sent what to whom, and how fast."""
+"""Rates between hosts, from each host's own record of the transfers that it sent and received."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +17,7 @@ _MOST_TRANSFERS, _FEWEST_A_HOST = 100_000, 5000  # rates settle long before thes
 
 
 def gbps(transfers: Columns, rows: Array | slice = slice(None)) -> float:
-    """Bytes over the time that at least one of them was in flight. NaN for none."""
+    """The transfers' bytes over the time that at least one was in flight, or NaN with none."""
     busy_ps = intervals.length(transfers["start_ps"][rows], transfers["end_ps"][rows])
     return float(transfers["bytes"][rows].sum()) * 8e3 / busy_ps if busy_ps else np.nan
 
@@ -27,8 +27,8 @@ class Network:
     job: Job
     devices: list[Array]  # each host's device ids, sorted as its cores are; empty if unrecorded
     names: list[str]  # the captured hosts, then the peers that were not captured
-    # For each host, its incoming transfers with `peer` (into `names`) and `excess_ps`: for a
-    # latency spike, its time over that of its like; else 0.
+    # Each host's incoming transfers, with two more columns. `peer` is the sender's place in
+    # `names`. `excess_ps` is how much longer than usual a latency spike took, and otherwise 0.
     received: list[Columns]
 
     @classmethod
@@ -69,7 +69,7 @@ class Network:
         return any(len(ids) for ids in self.devices)
 
     def scale(self, host: int) -> float:
-        """From the recorded devices' traffic to the whole host's, if only some were recorded."""
+        """The factor from the recorded devices' traffic to that of all the host's devices."""
         link, recorded = self.job.link, len(self.devices[host])
         return max(1.0, min(link.cores, link.machine_cores) / recorded) if recorded else 1.0
 
@@ -84,10 +84,11 @@ class Network:
 
     @cached_property
     def shares(self) -> list[Columns]:
-        """For each host, the `peer` and `gbps` of its large transfers, less latency spikes.
+        """For each host, the `peer` and `gbps` of its large transfers, without latency spikes.
 
-        `gbps` is the link that would carry the transfer so, if those in flight shared it equally.
-        It stays the same however many overlap, and so tells a slow link from a busy one.
+        `gbps` is the link rate that explains the transfer's time, if the transfers in flight share
+        the link equally. It doesn't depend on how many overlap, so it tells a slow link from a
+        busy one.
         """
         found = []
         for host, table in enumerate(self.received):
@@ -108,13 +109,13 @@ class Network:
 
     @cached_property
     def capacity_gbps(self) -> float | None:
-        """What a usual host's link can do. Transfers held back by their sender show less."""
+        """The rate of a typical host's link: a high quantile, as slow senders lower some."""
         rates = [np.quantile(s["gbps"], 0.7) for s in self.shares if len(s["gbps"])]
         return typical(np.array(rates))
 
     @cached_property
     def spread(self) -> float:
-        """Of the log of large transfers' rates: a robust standard deviation."""
+        """A robust standard deviation of the logarithm of large transfers' rates."""
         each = [
             np.diff(np.log(np.quantile(s["gbps"], [0.5, 0.84])))[0]
             for s in self.shares
@@ -137,7 +138,7 @@ class Network:
 
     @cached_property
     def in_flight_ms(self) -> Array:
-        """In a step, for each host."""
+        """For each host, the time in a step when at least one transfer to it is in flight."""
         found = np.full(len(self.received), np.nan)
         for host, table in enumerate(self.received):
             steps = self.recorded_steps(host)
@@ -164,7 +165,7 @@ class Network:
         ]
 
     def over_time(self, host: int, edges_ps: Array) -> Columns:
-        """Means between the edges, which are on the host's own clock."""
+        """The host's mean traffic between each pair of edges, which are on its own clock."""
         table = self.job.hosts[host].tables["transfers"]
         start, end, size = table["start_ps"], table["end_ps"], table["bytes"] * self.scale(host)
         # A transfer is taken to move at a constant rate, as in XProf's viewer.
@@ -189,7 +190,7 @@ class Network:
 
 
 def _spikes_ps(table: Columns) -> Array:
-    """For transfers far slower than their like while the link had room, by how much; else 0."""
+    """Each transfer's extra time if it was far slower than usual on a link with room, else 0."""
     start, end = table["start_ps"], table["end_ps"]
     like = np.unique(table["bytes"] * 2**20 + table["label"], return_inverse=True)[1]
     keys, like = np.unique(like * 2**20 + table["peer"], return_inverse=True)
@@ -198,7 +199,7 @@ def _spikes_ps(table: Columns) -> Array:
     excess = np.where(slow, end - start - usual, 0).astype(np.int64)
     if slow.any():
         busy = intervals.covered_within(start[~slow], end[~slow], (end - excess)[slow], end[slow])
-        # Nor is it a spike if it and the others that were slow with it filled the link.
+        # Transfers that were slow together and filled the link were queueing, not spikes.
         crowd = intervals.peak_level(start[slow], end[slow], (table["bytes"] / (end - start))[slow])
         full = crowd * 8e3 > np.nan_to_num(gbps(table, ~slow)) / 4
         excess[slow] *= (busy < 0.75 * excess[slow]) & ~full
@@ -210,7 +211,7 @@ def _most_transfers(job: Job) -> int:
 
 
 def _timed(job: Job, host: int, outgoing: bool) -> Columns:
-    """In order of start. A duration of 0 means that two clocks disagreed, and gives no rate."""
+    """The host's transfers in order of start, without those of no duration, which give no rate."""
     table = job.hosts[host].tables["transfers"]
     rows = np.flatnonzero((table["outgoing"] == outgoing) & (table["end_ps"] > table["start_ps"]))
     rows = rows[np.argsort(table["start_ps"][rows], kind="stable")[: _most_transfers(job)]]

@@ -1,4 +1,4 @@
-"""XProf's manual procedure for its Megascale table, done for every collective."""
+"""Findings about particular DCN collectives. docs/remedies.md describes each."""
 
 from collections.abc import Iterator
 
@@ -15,10 +15,12 @@ from megascale.model.scopes import scope_family
 
 _STANDS_OUT = 0.4  # of all DCN stall
 _TOO_CLOSE = 0.25  # slack, as a share of the time that the transfer is in flight
-_MANY = 20
+_MANY = 20  # small collectives in a step
 
 
 class _Rules:
+    """Each array has a value for each of the job's collectives, and `codes` are places in them."""
+
     def __init__(self, measured: Measurements, step: Step):
         self.measured, self.step, self.job = measured, step, measured.job
         self.means = measured.usage.means_ms
@@ -28,6 +30,7 @@ class _Rules:
         self.exposed = np.maximum(self.job.link.wire_ms(self.job.sizes) - self.means["slack"], 0)
 
     def ranked(self, chosen: Array, weight: Array) -> list[int]:
+        """The codes of the chosen collectives, heaviest first."""
         codes = np.flatnonzero(chosen)
         return list(codes[np.argsort(-weight[codes], kind="stable")].tolist())
 
@@ -35,7 +38,10 @@ class _Rules:
         return list(dict.fromkeys(self.job.collectives[code].name for code in codes))
 
     def gain_ms(self, codes: list[int]) -> float:
-        """If they took no time. Their own stall is the wrong measure: it may move to the next."""
+        """How much shorter the step would be if these collectives took no time.
+
+        That can be less than their stall, since the core may then wait longer for the next one.
+        """
         staging = float((self.stall - self.waits)[codes].sum())
         return min(
             (self.measured.replayer.gain_ms(Change(free=codes)) or 0) + staging,
@@ -50,12 +56,14 @@ class _Rules:
             return
         names = self.names(codes)
         where = f", from {scope_family(first.scope)}" if first.scope else ""
+        verb = "stalls" if len(names) == 1 else "stall"
         said = (
             f"{listing(names)} ({first.kind}, {size(first.bytes)}{where})"
-            f" stall{'s' * (len(names) == 1)} for {ms(stall_ms)} a step,"
+            f" {verb} for {ms(stall_ms)} a step,"
             f" {percent(min(stall_ms / self.step.dcn_stall_ms, 1))} of all DCN stall."
         )
-        if (cost_ms := self.gain_ms(codes)) >= self.notable_ms:  # else it only waits for another
+        # With no gain, it only stalls because its data queues behind another collective's.
+        if (cost_ms := self.gain_ms(codes)) >= self.notable_ms:
             yield finding("dominant_collective", cost_ms, said, collectives=names)
 
     def congestion(self) -> Iterator[Finding]:
@@ -81,7 +89,7 @@ class _Rules:
         codes = self.ranked((self.exposed == 0) & (peak > (gbps or np.inf)), self.job.sizes)
         if not model or not gbps or len(codes) < 2:
             return
-        # What they cost even on a full-rate link, with nothing else on it and no other delay.
+        # Replay the step on a link at its full rate: with only these on it, and then with none.
         full, every = np.full(len(model.links.gbps), gbps), list(range(len(peak)))
         alone, none = (
             model.step_ps(model.record, full, free, delays=False)

@@ -12,49 +12,65 @@ from megascale.analysis.dcn.network import typical
 from megascale.analysis.job import step_of
 from megascale.analysis.replay.whatif import Change
 from megascale.analysis.steps import MATERIAL, Step
+from megascale.diagnose import link_rates
 from megascale.diagnose.findings.finding import NOTABLE, Finding, finding
 from megascale.diagnose.measurements import Measurements
 from megascale.model import intervals
 
 
 def find(measured: Measurements, step: Step) -> Iterator[Finding]:
-    yield from _low_link_use(measured, step)
+    yield from _link_rate(measured, step)
     yield from _tail_latency(measured, step)
 
 
-def _low_link_use(measured: Measurements, step: Step) -> Iterator[Finding]:
+def _link_rate(measured: Measurements, step: Step) -> Iterator[Finding]:
+    """Hosts reach under half of the link's rate, which may be usual or a fault."""
     job, line = measured.job, measured.rates.line_gbps
     rate, about = typical(measured.network.bulk_gbps), ""
-    if measured.slow_links:  # one slow host holds back the rest
+    if measured.slow_links:  # a slow host lowers its peers' rates too, so leave its transfers out
         rate = measured.slow_links[0].healthy_gbps
     elif not measured.network.is_recorded and step.dcn_stall_ms >= MATERIAL * step.step_ms:
         rate, about = measured.rates.achieved_gbps, "an estimated "
-    if not line or not rate or rate >= line / 2:
+    if not line or not rate or rate >= link_rates.HIGHEST_USUAL_SHARE * line:
         return
-    moved: Counter[str | None] = Counter()
-    for collective, size in zip(job.collectives, measured.usage.step_ms(job.sizes), strict=True):
-        moved[collective.kind] += size
-    cost_ms = measured.replayer.gain_ms(Change(bandwidth=line / rate))
+    judged = link_rates.judge(rate, line)
+    cost_ms = measured.replayer.gain_ms(Change(bandwidth=judged.goal_gbps / rate))
     said = (
         f"Hosts reach {about}{number(rate)} Gbps while transfers are in flight,"
         f" {percent(rate / line)} of the {line:.0f} Gbps link."
     )
-    yield finding(
-        "low_link_use", cost_ms, said, variant=max(moved, key=moved.__getitem__, default=None)
-    )
-    if job.link.nics > 1 and not about:
-        cost_ms = measured.replayer.gain_ms(Change(bandwidth=2))
+    gain = f"The cost is the gain at {number(judged.goal_gbps)} Gbps"
+    if not judged.is_usual:
+        said += f" Healthy hosts reach a third to a half. {gain}, a usual rate."
+        yield finding("low_link_use", cost_ms, said)
+        if job.link.nics > 1 and not about:
+            yield from _one_nic(measured, step, rate)
+    elif (cost_ms or 0) >= NOTABLE * step.step_ms:
+        said += f" That is usual for healthy hosts. {gain}, a share that others reached by tuning."
+        yield finding("usual_link_rate", cost_ms, said, variant=_kind_with_most_bytes(measured))
+
+
+def _kind_with_most_bytes(measured: Measurements) -> str | None:
+    sent: Counter[str | None] = Counter()
+    sizes = np.nan_to_num(measured.usage.step_ms(measured.job.sizes))
+    for collective, size in zip(measured.job.collectives, sizes, strict=True):
+        sent[collective.kind] += size
+    return max(sent, key=sent.__getitem__, default=None)
+
+
+def _one_nic(measured: Measurements, step: Step, rate_gbps: float) -> Iterator[Finding]:
+    cost_ms = measured.replayer.gain_ms(Change(bandwidth=link_rates.SECOND_NIC_SPEEDUP))
+    if (cost_ms or 0) >= NOTABLE * step.step_ms:
         said = (
-            f"{number(rate)} Gbps is within what one of this machine's {job.link.nics}"
-            " NICs carries."
-            " A profile can't show which NICs are used; the cost holds if it is only one."
+            f"One of this machine's {measured.job.link.nics} NICs could carry"
+            f" {number(rate_gbps)} Gbps alone, and a profile can't show which are used. The cost"
+            " holds if only one is: others got half as much again from the second."
         )
-        if (cost_ms or 0) >= NOTABLE * step.step_ms:
-            yield finding("one_nic", cost_ms, said)
+        yield finding("one_nic", cost_ms, said)
 
 
 def _tail_latency(measured: Measurements, step: Step) -> Iterator[Finding]:
-    """Transfers far slower than their like, while the link had room."""
+    """Transfers that took far longer than others of their size, though the link was not full."""
     job, network = measured.job, measured.network
     spikes, total, worst_ps, lost_ms = 0, 0, 0, 0.0
     for host, table in enumerate(network.received):
@@ -70,7 +86,7 @@ def _tail_latency(measured: Measurements, step: Step) -> Iterator[Finding]:
         spikes, worst_ps = spikes + len(rows), max(worst_ps, int(excess.max()))
     if lost_ms >= NOTABLE * step.step_ms:
         said = (
-            f"{count(int(spikes), 'transfer')} of {total:,} took over 4 times as long as their"
-            f" like, up to {ms(worst_ps / 1e9)} longer, while the link had room."
+            f"{count(int(spikes), 'transfer')} of {total:,} took over 4 times as long as others"
+            f" of their size, up to {ms(worst_ps / 1e9)} longer, though the link was not full."
         )
         yield finding("tail_latency", min(lost_ms, step.dcn_stall_ms), said)
