@@ -6,7 +6,7 @@ They can't be paired by name, because XLA renumbers ops at each compile.
 from collections.abc import Callable, Iterator
 
 from megascale._common.units import listing
-from megascale.gates.gate import Document, Row, change, finding
+from megascale.gates.gate import Document, Row, change, finding, notable_ms
 from megascale.hlo.shapes import element_type
 from megascale.model.scopes import stable_scope
 
@@ -19,9 +19,9 @@ def changes(base: Document, new: Document, cost_column: str) -> list[Row]:
 
 
 def findings(rows: list[Row], allowed_ms: float, remedy: str) -> Iterator[Row]:
-    """`allowed_ms` is how much the step may rise. A collective that uses a fifth of it is named."""
+    """`allowed_ms` is how much the whole step may rise."""
     matched = [row for row in rows if row["status"] == "matched"]
-    slower = [r for r in matched if (r["change_ms"] or 0) > max(allowed_ms / 5, 1e-6)]
+    slower = [r for r in matched if (r["change_ms"] or 0) > notable_ms(allowed_ms)]
     larger = [r for r in matched if (r["change_bytes"] or 0) > 0.01 * (r["base_bytes"] or 1)]
     added = [row for row in rows if row["status"] == "added"]
     for kind, chosen, what in (

@@ -4,15 +4,15 @@ import math
 from collections.abc import Iterator
 
 from megascale._common.errors import InputError
-from megascale.gates import dump, profile
+from megascale.gates import doubts, dump, profile
 from megascale.gates.gate import Document, change
 
 DEFAULT_THRESHOLD = 0.05
 _MUST_AGREE = {
     "chip": "chips",
-    "link_gbps": "links (Gbps)",
-    "cores_per_host": "cores a host",
-    "job_devices": "devices",
+    "link_gbps": "link rates in Gbps",
+    "cores_per_host": "cores per host",
+    "job_devices": "numbers of devices",
 }
 
 
@@ -21,7 +21,9 @@ def compare(base: Document, new: Document, threshold: float = DEFAULT_THRESHOLD)
         raise InputError("--threshold", f"{threshold} is not a share of 0 or more", "Write 5%.")
     _require_comparable(base, new)
     rules = dump if base["kind"] == "dump" else profile
-    gates = list(rules.gates(base, new, threshold))
+    sides = {f"the base {base['kind']}": base, f"the new {new['kind']}": new}
+    gates = [doubts.with_problems(gate, sides) for gate in rules.gates(base, new, threshold)]
+    failed = [gate for gate in gates if not gate["passed"]]
     warnings = list(_differences(base, new))
     for name, side in (("base", base), ("new", new)):
         if side.get("partial"):
@@ -36,7 +38,8 @@ def compare(base: Document, new: Document, threshold: float = DEFAULT_THRESHOLD)
         "base": base["input"],
         "new": new["input"],
         "threshold": threshold,
-        "regressed": not all(gate["passed"] for gate in gates),
+        "regressed": bool(failed),
+        "inconclusive": bool(failed) and all(gate["inconclusive"] for gate in failed),
         "gates": gates,
         "warnings": warnings,
         "step": {
@@ -59,7 +62,7 @@ def _require_comparable(base: Document, new: Document) -> None:
     for side in (base, new):
         if not side["step"]:
             raise InputError(
-                side["input"], "it holds no whole step to compare", "Profile at least 4 steps."
+                side["input"], "it holds no whole step to compare", "Profile at least 6 steps."
             )
         if side["kind"] == "dump":
             dump.require_comparable(side)

@@ -11,10 +11,17 @@ class Measure(NamedTuple):
 
     value: float | None  # None if the input can't give it
     needs: str  # what the input must have, to finish the sentence "Not measured: it takes ..."
+    note: str = ""  # a sentence that qualifies the value
 
 
-def gate(name: str, passed: bool, message: str) -> Row:
-    return {"name": name, "passed": passed, "message": message}
+def gate(name: str, passed: bool, message: str, inconclusive: bool = False) -> Row:
+    """`inconclusive` marks a gate that fails because the input can't tell."""
+    return {"name": name, "passed": passed, "inconclusive": inconclusive, "message": message}
+
+
+def notable_ms(allowed_ms: float) -> float:
+    """The least rise that a finding names: a fifth of what the whole step may rise by."""
+    return max(allowed_ms / 5, 1e-6)
 
 
 def finding(kind: str, cost_ms: float | None, evidence: str, remedy: str, hosts: Any = ()) -> Row:

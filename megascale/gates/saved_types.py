@@ -5,21 +5,25 @@ any release has written, so a key that was added later must have a default here.
 """
 
 import re
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+# JSON's 1e999 is read as infinity, which would pass or fail every comparison.
+Amount = Annotated[float, Meta(ge=-1e-6, le=1e30)]
 
 
 class Capture(Struct):
     device_type: str | None
-    cores_per_host: float | None
-    link_gbps: float | None
+    cores_per_host: Amount | None
+    link_gbps: Amount | None
 
 
 class Problem(Struct):
     kind: str
     message: str
+    file: str | None = None
 
 
 class Collective(Struct):
@@ -29,11 +33,39 @@ class Collective(Struct):
     transfer_type: str | None
     shape: str | None
     scope: str | None
-    group_size: float | None
-    bytes: float | None
-    per_step: float | None
-    bytes_per_step: float | None
-    schedule_order: float | None
+    group_size: Amount | None
+    bytes: Amount | None
+    per_step: Amount | None
+    bytes_per_step: Amount | None
+    schedule_order: Amount | None
+    stall_ms: Amount | None = None
+    exposed_ms: Amount | None = None
+
+
+class IciOp(Struct):
+    module: str | None
+    program_id: str | None
+    name: str
+    phase: str | None = None
+    wire_bytes: Amount | None = None
+    per_step: Amount | None = None
+
+
+class OpGroup(Struct):
+    name: str | None
+    per_step_ms: Amount | None
+
+
+class Utilization(Struct):
+    flops_utilization: Amount | None = None
+    hbm_utilization: Amount | None = None
+    unknown_cost_share: Amount | None = None
+
+
+class Finding(Struct):
+    kind: str
+    evidence: str
+    cost_ms: float | None = None
 
 
 class Verdict(Struct):
@@ -44,26 +76,33 @@ class Verdict(Struct):
 
 
 class ProfileStep(Struct):
-    step_ms: float
-    dcn_stall_ms: float
-    host_transfer_ms: float
-    ici_ms: float
-    compute_ms: float
-    idle_ms: float
-    stdev_ms: float | None
+    step_ms: Amount
+    dcn_stall_ms: Amount
+    host_transfer_ms: Amount
+    ici_ms: Amount
+    compute_ms: Amount
+    idle_ms: Amount
+    stdev_ms: Amount | None
     module: str
-    dcn_bytes: float | None
+    dcn_bytes: Amount | None
+    count: Amount
+    uncertainty_ms: Amount | None = None
+    basis: str | None = None
 
 
 class DumpStep(Struct):
-    compute_ms: float | None
-    exposed_ms: float | None
+    compute_ms: Amount | None
+    exposed_ms: Amount | None
     module: str
-    dcn_bytes: float | None
+    dcn_bytes: Amount | None
+    step_ms: Amount | None = None
+    host_dcn_bytes: Amount | None = None
+    ici_bytes: Amount | None = None
+    hbm_bytes: Amount | None = None
 
 
 class Saved(Struct):
-    schema_version: float
+    schema_version: Amount
     capture: Capture
     problems: list[Problem]
     collectives: list[Collective]
@@ -72,10 +111,20 @@ class Saved(Struct):
 class Profile(Saved):
     verdict: Verdict
     step: ProfileStep | None
+    ici: list[IciOp] = []
+    findings: list[Finding] = []
+    interruptions: list[Any] = []
+    categories: list[OpGroup] = []
+    scopes: list[OpGroup] = []
+    passes: list[OpGroup] = []
+    utilization: Utilization | None = None
 
 
 class Dump(Saved):
     step: DumpStep | None
+    verdict: Verdict | None = None
+    findings: list[Finding] = []
+    flags: dict[str, str] | None = None
 
 
 def first_wrong_key(document: dict[str, Any]) -> str | None:

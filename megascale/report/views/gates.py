@@ -10,24 +10,41 @@ from megascale.report.views import parts
 from megascale.report.views.parts import Field
 from megascale.report.views.profile import PART_NAMES
 
-_FIGURES = {"step_ms": "step", **PART_NAMES, "exposed_ms": "exposed", "dcn_bytes": "DCN bytes"}
+_FIGURES = {
+    "step_ms": "step",
+    **PART_NAMES,
+    "exposed_ms": "exposed DCN",
+    "dcn_bytes": "DCN bytes",
+    "host_dcn_bytes": "DCN bytes of a host",
+    "ici_bytes": "ICI bytes",
+    "hbm_bytes": "HBM",
+}
+_GROUPINGS = {"categories": "category", "scopes": "scope", "passes": "pass"}
+_LEAST_SHOWN_CHANGE = 0.002  # of the step; a group that changed by less only adds noise
 
 
 def _signed(show: Callable[[float], str]) -> Callable[[float], str]:
-    return lambda value: (
-        f"{'+' if value > 0 else ''}{show(value)}" if abs(value) >= 5e-4 else show(0)
-    )
+    def show_signed(value: float) -> str:
+        if abs(value) < 5e-4:
+            return show(0)
+        return f"+{show(value)}" if value > 0 else show(value)
+
+    return show_signed
+
+
+_TIME_FIELDS = (
+    Field("base_ms", "base", number),
+    Field("new_ms", "new", number),
+    Field("change_ms", "change", _signed(number)),
+)
 
 
 def comparison_view(document: dict[str, Any], top: int | None) -> list[Block]:
-    regressed, said = document["regressed"], " ".join(gate["message"] for gate in document["gates"])
-    blocks: list[Block] = [
-        Lead("Regressed" if regressed else "No regression", said, "bad" if regressed else "good")
-    ]
-    if document["warnings"]:
-        blocks += [Heading("Warnings"), Items([Item(text) for text in document["warnings"]])]
-    blocks += [
+    blocks = [
+        *_outcome(document),
+        *_warnings(document),
         *_step(document),
+        *(block for key in _GROUPINGS for block in _op_groups(document, key, top)),
         *_collectives(document, top),
         *parts.findings(document["findings"], None),
     ]
@@ -39,18 +56,62 @@ def comparison_view(document: dict[str, Any], top: int | None) -> list[Block]:
     return blocks
 
 
+def _outcome(document: dict[str, Any]) -> list[Block]:
+    label, tone = "No regression", "good"
+    if document["regressed"]:
+        label, tone = "Failed: can't tell" if document["inconclusive"] else "Regressed", "bad"
+    gates = document["gates"]
+    if len(gates) == 1:
+        return [Lead(label, gates[0]["message"], tone)]
+    return [Lead(label, f"{_passes(gates)} gates pass.", tone), _gate_items(gates)]
+
+
+def _passes(gates: list[dict[str, Any]]) -> str:
+    return f"{sum(gate['passed'] for gate in gates)} of {len(gates)}"
+
+
+def _gate_items(gates: list[dict[str, Any]]) -> Items:
+    return Items(
+        [Item(g["message"], f"{'pass' if g['passed'] else 'FAIL'} {g['name']}") for g in gates]
+    )
+
+
+def _warnings(document: dict[str, Any]) -> list[Block]:
+    if not document["warnings"]:
+        return []
+    return [Heading("Warnings"), Items([Item(text) for text in document["warnings"]])]
+
+
+def _op_groups(document: dict[str, Any], key: str, top: int | None) -> list[Block]:
+    rows = document.get(key)
+    if not rows:
+        return []
+    least_ms = _LEAST_SHOWN_CHANGE * document["step"]["step_ms"]["base"]
+    changed = [row for row in rows if abs(row["change_ms"]) > least_ms]
+    shown = sorted(changed, key=lambda row: -abs(row["change_ms"]))[:top]
+    if not shown:
+        return []
+    shown.sort(key=lambda row: -row["change_ms"])
+    shown = [row | {"name": row["name"] or "(the rest)"} for row in shown]
+    blocks: list[Block] = [
+        Heading(f"Changes by {_GROUPINGS[key]} (ms a step)"),
+        parts.table(shown, [Field("name", _GROUPINGS[key]), *_TIME_FIELDS]),
+    ]
+    if len(shown) < len(changed):
+        blocks.append(Paragraph(f"{len(changed) - len(shown):,} more. --top 0 shows all.", True))
+    return blocks
+
+
 def _step(document: dict[str, Any]) -> list[Block]:
     rows = []
     for key, figures in document["step"].items():
-        show = size if key == "dcn_bytes" else number
+        show = size if key.endswith("_bytes") else number
         cells = {f"{side}_shown": show(figures[side]) for side in ("base", "new")}
         change = UNKNOWN if figures["change"] is None else _signed(show)(figures["change"])
-        rows.append(figures | cells | {"part": _FIGURES[key], "change_shown": change})
+        rows.append(figures | cells | {"part": _FIGURES.get(key, key), "change_shown": change})
     fields = [Field("part", ""), *(Field(key, key, str) for key in ("base", "new", "change"))]
-    return [
-        Heading(f"A step ({'estimated ' * (document['of'] == 'dump')}ms)"),
-        parts.table(rows, fields),
-    ]
+    unit = "estimated ms" if document["of"] == "dump" else "ms"
+    return [Heading(f"A step ({unit})"), parts.table(rows, fields)]
 
 
 def _collectives(document: dict[str, Any], top: int | None) -> list[Block]:
@@ -58,24 +119,20 @@ def _collectives(document: dict[str, Any], top: int | None) -> list[Block]:
     if not rows:
         return []
     statuses = Counter(row["status"] for row in rows)
-    # What was added or removed is news however small it is.
+    # An added or removed collective is shown however small it is.
     ranked = sorted(rows, key=lambda row: (row["status"] == "matched", -abs(row["change_ms"] or 0)))
     shown = sorted(ranked[:top], key=lambda row: -(row["change_ms"] or 0))
     shown = [
         row | {"was": row["base_name"] if row["status"] == "matched" else row["status"]}
         for row in shown
     ]
-    fields = [Field("name", "collective"), Field("was", "in base")]
-    fields += [Field("base_ms", "base", number), Field("new_ms", "new", number)]
-    fields += [
-        Field("change_ms", "change", _signed(number)),
-        Field("change_bytes", "bytes\nchange", _signed(size)),
-    ]
+    fields = [Field("name", "collective"), Field("was", "in base"), *_TIME_FIELDS]
+    fields.append(Field("change_bytes", "bytes\nchange", _signed(size)))
     what = "stall" if document["of"] == "profile" else "estimated exposed time"
     counts = ", ".join(
         f"{statuses[status]:,} {status}" for status in ("matched", "added", "removed")
     )
-    hidden = f" The {len(shown)} that changed most are shown." * (len(shown) < len(rows))
+    hidden = f" The {len(shown)} that changed most are shown." if len(shown) < len(rows) else ""
     return [
         Heading(f"DCN collectives: {what} in a step (ms)"),
         parts.table(shown, [*fields, Field("source", "source", optional=1)]),
@@ -84,10 +141,6 @@ def _collectives(document: dict[str, Any], top: int | None) -> list[Block]:
 
 
 def check_view(document: dict[str, Any], top: int | None) -> list[Block]:
-    gates, passed = document["gates"], document["passed"]
-    said = f"{document['input']} keeps {sum(g['passed'] for g in gates)} of {len(gates)} budgets."
-    items = [
-        Item(gate["message"], f"{'pass' if gate['passed'] else 'FAIL'} {gate['name']}")
-        for gate in gates
-    ]
-    return [Lead("Passed" if passed else "Failed", said, "good" if passed else "bad"), Items(items)]
+    label, tone = ("Passed", "good") if document["passed"] else ("Failed", "bad")
+    said = f"{document['input']} keeps {_passes(document['gates'])} budgets."
+    return [Lead(label, said, tone), _gate_items(document["gates"]), *_warnings(document)]

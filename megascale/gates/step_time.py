@@ -1,0 +1,202 @@
+"""A profile's step time with its uncertainty, and the gates that depend on both.
+
+A capture shows only a few steps, so its mean is an estimate. A gate passes only when the estimate
+is within the limit and the uncertainty is too small to hide a clear breach of it.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from megascale._common.text import count
+from megascale._common.units import ms, percent
+from megascale.gates.gate import Document, Row, gate, relative_change
+
+# Student's t for a 95% interval, by degrees of freedom. See _t() for more than these.
+_T_95 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23)
+# Assumed standard deviations, as shares of the time, where a capture is too short to show its own.
+_LONE_STEP_SCATTER = 0.1  # a step includes the host's work, which varies much
+_RUN_SCATTER = 0.01  # a run is time on the device alone, which varies little
+_FEWEST_STEPS = 4  # to ask for
+_PARTIAL_STEPS = 2  # the first and the last step of a capture are not whole
+_MOST_STEPS = 1000  # to ask for; a longer capture overflows the profiler's buffers
+_PAUSE_SCATTER = 0.1  # a scatter above this share of an old result's mean suggests a pause
+
+
+@dataclass(frozen=True)
+class StepTime:
+    mean_ms: float
+    count: int
+    error_ms: float  # the standard error of the mean
+    error_is_assumed: bool
+    runs_only: bool  # measured over the module's runs, without the time between them
+
+    @classmethod
+    def of(cls, step: Row) -> "StepTime":
+        mean_ms, steps = step["step_ms"], max(step["count"], 1)
+        error_ms = step.get("uncertainty_ms")
+        if error_ms is None and step["stdev_ms"] is not None:  # saved by the first release
+            error_ms = step["stdev_ms"] / math.sqrt(steps)
+        if step.get("basis") == "run":
+            least_ms = _RUN_SCATTER * mean_ms / math.sqrt(steps)
+            return cls(mean_ms, steps, max(error_ms or 0, least_ms), True, True)
+        if error_ms is None:
+            return cls(mean_ms, steps, _LONE_STEP_SCATTER * mean_ms, True, False)
+        return cls(mean_ms, steps, error_ms, False, False)
+
+    @property
+    def length(self) -> str:
+        return count(self.count, "run" if self.runs_only else "whole step")
+
+    def over(self, steps: int) -> "StepTime":
+        """What a capture of this many whole steps would be expected to give."""
+        return replace(self, count=steps, error_ms=self.error_ms * math.sqrt(self.count / steps))
+
+
+def margin_ms(*times: StepTime) -> float:
+    """Half the 95% interval of one mean, or of the difference between two (Welch's method)."""
+    variance = sum(time.error_ms**2 for time in times)
+    spread = sum(t.error_ms**4 / max(t.count - 1, 1) for t in times if not t.error_is_assumed)
+    return _t(variance**2 / spread if spread else math.inf) * math.sqrt(variance)
+
+
+def _t(freedom: float) -> float:
+    if freedom >= len(_T_95):
+        return 1.96 + 2.7 / freedom
+    whole, part = divmod(max(freedom, 1), 1)
+    return _T_95[int(whole) - 1] * (1 - part) + _T_95[int(whole)] * part
+
+
+def steps_to_capture(wanted_ms: float, *times: StepTime) -> str:
+    """Advice on how many steps would bring the margin down to `wanted_ms`."""
+    for steps in range(_FEWEST_STEPS, _MOST_STEPS):
+        if margin_ms(*(time.over(max(steps, time.count)) for time in times)) <= wanted_ms:
+            each = " on each side" if len(times) > 1 else ""
+            return f"Capture at least {steps + _PARTIAL_STEPS} steps{each}."
+    return f"Even {_MOST_STEPS:,} steps could not tell, so loosen the limit."
+
+
+def compare_steps(base: Document, new: Document, threshold: float) -> Row:
+    before, after = StepTime.of(base["step"]), StepTime.of(new["step"])
+    what = "The step module's run" if before.runs_only and after.runs_only else "The step"
+    if before.runs_only != after.runs_only:
+        what = "The step's time in ops"  # the only part that both sides measured
+        before = replace(before, mean_ms=before.mean_ms - base["step"]["idle_ms"])
+        after = replace(after, mean_ms=after.mean_ms - new["step"]["idle_ms"])
+    if is_same_capture(base, new):
+        return gate("step_ms", True, f"{what} takes {ms(after.mean_ms)}: both are one capture.")
+
+    rise_ms, allowed_ms = after.mean_ms - before.mean_ms, threshold * before.mean_ms
+    margin = margin_ms(before, after)
+    if before.count == 1 and not before.runs_only:
+        margin += base["step"]["idle_ms"]  # a lone step may hold a pause, which would hide a rise
+    said = (
+        f"{what} went from {ms(before.mean_ms)} to {ms(after.mean_ms)}"
+        f"{relative_change(before.mean_ms, after.mean_ms)}"
+    )
+    if rise_ms > allowed_ms and rise_ms > margin:
+        return gate("step_ms", False, f"{said}, which is more than {percent(threshold)}.")
+
+    if reason := _unlike_steps(base, new):
+        return gate("step_ms", False, f"{said}, but {reason}", inconclusive=True)
+    # What is left to rule out is a rise of twice the threshold, hidden by the uncertainty.
+    if rise_ms <= allowed_ms and rise_ms + margin <= 2 * allowed_ms:
+        return gate("step_ms", True, f"{said}, and may rise by {percent(threshold)}.")
+    advice = steps_to_capture(allowed_ms, before, after)
+    if may_hold_pause(base) or may_hold_pause(new):
+        advice = "A saved result may hold a pause in its mean: save it again with this release."
+    said += (
+        f", give or take {ms(margin)}. With {before.length} in the base and {after.length} in the"
+        f" new profile, that is too uncertain for a threshold of {percent(threshold)}. {advice}"
+    )
+    return gate("step_ms", False, said, inconclusive=True)
+
+
+def is_same_capture(base: Document, new: Document) -> bool:
+    """Two captures never agree to nine figures, so noise can't be hiding a difference here."""
+    return all(
+        math.isclose(base["step"][key] or 0, new["step"][key] or 0, rel_tol=1e-9)
+        for key in ("step_ms", "count", "stdev_ms", "compute_ms")
+    )
+
+
+def _unlike_steps(base: Document, new: Document) -> str | None:
+    """Why the two steps do not measure the same thing, in a way that could hide a rise."""
+    if new["step"].get("basis") == "run" and base["step"].get("basis") != "run":
+        return (
+            "the new profile is too short to show the time between runs, which the base includes."
+            f" Capture at least {_FEWEST_STEPS + _PARTIAL_STEPS} steps."
+        )
+    runs_before, runs_after = _rarest_collective(base), _rarest_collective(new)
+    if is_from_first_release(base) and runs_after and round(runs_before / runs_after) > 1:
+        return (
+            f"each collective runs {round(runs_before / runs_after)} times as often in the base's"
+            " step. The release that saved it counted two compilations of a step as one step."
+            " Save the base again with this release."
+        )
+    return None
+
+
+def _rarest_collective(side: Document) -> float:
+    """How often in a step the step module's least frequent DCN collective runs, or 0."""
+    own = [row for row in side["collectives"] if row["module"] == side["step"]["module"]]
+    return float(min((row["per_step"] for row in own if (row["per_step"] or 0) >= 0.99), default=0))
+
+
+def is_from_first_release(side: Document) -> bool:
+    """That release took the mean of all steps, pauses included."""
+    return "interruptions" not in side
+
+
+def may_hold_pause(side: Document) -> bool:
+    step = side["step"]
+    return (
+        is_from_first_release(side) and (step["stdev_ms"] or 0) > _PAUSE_SCATTER * step["step_ms"]
+    )
+
+
+def notes(name: str, side: Document) -> list[str]:
+    """What a reader should know about the step of one side, which `name` refers to."""
+    step, time = side["step"], StepTime.of(side["step"])
+    found = []
+    if time.runs_only:
+        found.append(
+            f"{name} holds only {time.length} of {step['module']}. So few can't show the time"
+            " between runs, such as input or launch delays, nor how much runs vary"
+            f" ({percent(_RUN_SCATTER)} or more is assumed). Capture at least"
+            f" {_FEWEST_STEPS + _PARTIAL_STEPS} steps to gate those too."
+        )
+    elif time.error_is_assumed:
+        found.append(
+            f"{name} has one whole step, so its scatter is unknown"
+            f" ({percent(_LONE_STEP_SCATTER)} is assumed)."
+        )
+    if may_hold_pause(side):
+        # One long step among n equal ones raises their mean by exactly its standard error.
+        found.append(
+            f"{name} was saved by an earlier release, and its steps scatter by"
+            f" {ms(step['stdev_ms'])}, so its mean may hold a pause such as a checkpoint. If there"
+            f" was one pause, its regular step was about {ms(time.mean_ms - time.error_ms)}."
+        )
+    elif is_from_first_release(side) and (step["count"] < _FEWEST_STEPS):
+        found.append(
+            f"{name} was saved by an earlier release, which did not leave pauses out of the mean,"
+            f" and {time.length} can't show whether it holds one."
+        )
+    if pauses := side.get("interruptions"):
+        found.append(
+            f"{name} has {count(len(pauses), 'interruption')}, such as a checkpoint or an eval."
+            " Interruptions are left out of the step, and are not gated."
+        )
+    return found
+
+
+def doubt_about_budget(step: Row, limit_ms: float, tolerance: float) -> str | None:
+    """For a mean within the limit: why the true step may still be over it by the tolerance."""
+    time = StepTime.of(step)
+    room_ms = limit_ms * (1 + tolerance) - time.mean_ms
+    if margin_ms(time) <= room_ms:
+        return None
+    return (
+        f"With {time.length} it is uncertain by {ms(margin_ms(time))}, which is too much to tell."
+        f" {steps_to_capture(room_ms, time)}"
+    )
