@@ -109,6 +109,11 @@ def check(
     max_stall_share: float | str | None = None,
     max_bytes_per_step: float | str | None = None,
     max_link_share: float | str | None = None,
+    max_hbm_bytes: float | str | None = None,
+    max_ici_bytes: float | str | None = None,
+    max_ici_share: float | str | None = None,
+    min_flops_utilization: float | str | None = None,
+    min_hbm_utilization: float | str | None = None,
     forbid: str | Sequence[str] = (),
     config: StrPath | None = None,
     **options: Any,
@@ -123,6 +128,11 @@ def check(
         "max_stall_share": max_stall_share,
         "max_bytes_per_step": max_bytes_per_step,
         "max_link_share": max_link_share,
+        "max_hbm_bytes": max_hbm_bytes,
+        "max_ici_bytes": max_ici_bytes,
+        "max_ici_share": max_ici_share,
+        "min_flops_utilization": min_flops_utilization,
+        "min_hbm_utilization": min_hbm_utilization,
         "forbid": forbid,
     }
     budgets = budget_gates.configured_budgets(Path(config) if config else None)

@@ -3,7 +3,7 @@
 import json
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -239,12 +239,12 @@ class Comparison(_WithCollectives):
     def __init__(self, document: Document):
         self._document = document
         self.regressed: bool = document["regressed"]
+        self.inconclusive: bool = document["inconclusive"]
         self.step: Document = document["step"]
         self.findings: list[Document] = document["findings"]
         self.warnings: list[str] = document["warnings"]
-        self.tables = _Tables(
-            {"collectives": lambda: pa.Table.from_pylist(document["collectives"])}
-        )
+        names = [n for n in ("collectives", "categories", "scopes", "passes") if n in document]
+        self.tables = _Tables({n: partial(pa.Table.from_pylist, document[n]) for n in names})
 
 
 class Check(_Shown):

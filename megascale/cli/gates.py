@@ -1,5 +1,6 @@
 """Commands for CI, which exit 1 when a gate fails."""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -36,7 +37,7 @@ def _show(
     type=parse_share,
     default="5%",
     metavar="SHARE",
-    help="How much worse NEW may be. Default: 5%.",
+    help="How much worse than BASE the NEW one may be. Default: 5%.",
 )
 @options.top
 @options.gate_outputs
@@ -53,8 +54,11 @@ def compare(
 ) -> int:
     """Fail if NEW is worse than BASE.
 
-    Each is a profile, an HLO dump, or a result saved with --format json. Profiles are gated on
-    the step's time; dumps on DCN bytes and estimated exposed time.
+    Give two profiles or two HLO dumps. Either may be a result saved with --format json.
+
+    Profiles are compared by the time of their regular step, without one-off pauses such as
+    checkpoints. Dumps are compared by their estimated step, HBM, and DCN and ICI bytes. An input
+    that is too short, too noisy or incomplete fails too, and the message says what to capture.
     """
     from megascale import api
 
@@ -65,20 +69,38 @@ def compare(
     return int(comparison.regressed)
 
 
+def _budget(flag: str, metavar: str, meaning: str) -> Callable[[Any], Any]:
+    return click.option(flag, metavar=metavar, help=meaning)
+
+
 @click.command()
 @click.argument("path")
-@click.option("--max-step-ms", metavar="MS", help="The mean step.")
-@click.option("--max-stall-share", metavar="SHARE", help="DCN stall over the step, such as 10%.")
-@click.option("--max-bytes-per-step", metavar="SIZE", help="What a device sends, such as 200MB.")
-@click.option(
+@_budget("--max-step-ms", "MS", "The longest regular step, or a dump's longest estimated step.")
+@_budget("--max-stall-share", "SHARE", "The most of the step spent waiting on DCN, such as 10%.")
+@_budget("--max-bytes-per-step", "SIZE", "The most that a device sends over DCN, such as 200MB.")
+@_budget(
     "--max-link-share",
-    metavar="SHARE",
-    help="A step's bytes at the link's full rate, over the time that could hide them.",
+    "SHARE",
+    "The highest load on the DCN link: the time that a step's bytes need at its full rate, as a"
+    " share of the time that could hide them.",
+)
+@_budget("--max-ici-share", "SHARE", "The most of the step spent in ICI collectives, such as 15%.")
+@_budget("--max-ici-bytes", "SIZE", "The most that a device sends inside its slice in a step.")
+@_budget("--max-hbm-bytes", "SIZE", "The most HBM that a device needs, such as 28GiB. Dumps only.")
+@_budget("--min-flops-utilization", "SHARE", "The lowest share of the chip's peak FLOP/s.")
+@_budget("--min-hbm-utilization", "SHARE", "The lowest share of the chip's peak HBM bandwidth.")
+@click.option(
+    "--forbid",
+    multiple=True,
+    metavar="KIND",
+    help="Fail on this verdict, such as straggler, or on this mistake in a dump, such as"
+    " wider_dtype. May be repeated.",
 )
 @click.option(
-    "--forbid", multiple=True, metavar="VERDICT", help="A verdict that fails, such as straggler."
+    "--config",
+    metavar="FILE",
+    help="The TOML file to read budgets from. Default: the nearest pyproject.toml.",
 )
-@click.option("--config", metavar="FILE", help="Default: the nearest pyproject.toml.")
 @options.gate_outputs
 @options.reading
 def check(
@@ -86,8 +108,8 @@ def check(
 ) -> int:
     """Fail if a budget is broken, or can't be measured.
 
-    PATH is a profile, an HLO dump, or a saved result. Budgets come from flags, and from
-    [tool.megascale] in pyproject.toml.
+    PATH is a profile, an HLO dump, or a result saved with --format json. Budgets come from the
+    table [tool.megascale] in pyproject.toml, and from the flags, which override it.
     """
     from megascale import api
 
