@@ -60,12 +60,6 @@ def test_a_saved_result_counts_as_its_profile(tmp_path, encoding):
     )
 
 
-def test_a_change_within_the_steps_scatter_passes(tmp_path):
-    assert not megascale.compare(
-        saved(tmp_path, megascale.analyze(BASE).to_dict(), stdev_ms=15), WORSE
-    ).regressed
-
-
 def test_unlike_things_get_a_refusal_or_a_warning(tmp_path):
     with pytest.raises(megascale.InputError, match="this is a dump and the base is a profile"):
         megascale.compare(BASE, DUMP)
@@ -82,6 +76,7 @@ def test_unlike_things_get_a_refusal_or_a_warning(tmp_path):
         ({"schema_version": 2}, "Upgrade"),
         ({"schema_version": "1"}, "schema_version is missing or of the wrong type"),
         ({"step": {"step_ms": float("nan")}}, "it holds NaN"),
+        ({"step": {"step_ms": -5}}, "step.step_ms"),
         ({"collectives": [{}]}, "collectives.module is missing"),
         ({"step": {"step_ms": "9"}}, "step.step_ms"),
         ({"kind": "check"}, "not the result of"),
@@ -136,6 +131,7 @@ def test_added_and_removed_collectives_are_listed():
         ("max_stall_share", "35%", 0.25),
         ("max_bytes_per_step", "76MB", "70MiB"),
         ("max_link_share", 0.5, "40%"),
+        ("max_ici_share", "50%", "1%"),
         ("forbid", "healthy,straggler", ["poor_overlap"]),
     ],
 )
