@@ -13,7 +13,6 @@ from tests.traces import ROOT, SAMPLES
 from tools import try_flags
 
 DUMP = SAMPLES / "dumps/v6e_experts"
-SHARED = ROOT.parent / "shared"
 SUGGESTED = {name: value for s in flags.suggestions().values() for name, value in s.set.items()}
 COMPILER_FLAGS = [s for s in flags.suggestions().values() if s.claim]
 
@@ -43,9 +42,8 @@ def test_each_compiler_flag_exists_and_is_not_the_default():
         assert not suggestion.is_set_in(defaults)
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="needs ../shared")
-def test_a_real_flagfile_shows_which_flag_was_set():
-    file = next(SHARED.glob("maxtext/llama3_405b_v6e256x2/*flagfile.xz"))
+def test_a_real_flagfile_shows_which_flag_was_set(shared):
+    file = next(shared.glob("maxtext/llama3_405b_v6e256x2/*flagfile.xz"))
     found = dict(re.findall(r"--(\w+)=(.*)", lzma.decompress(file.read_bytes()).decode()))
     assert [key for key, s in flags.suggestions().items() if s.is_set_in(found)] == [
         "pipeline_all_gather"

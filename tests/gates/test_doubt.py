@@ -15,9 +15,7 @@ import megascale
 from megascale.gates.budgets import check, parse_budgets
 from megascale.gates.compare import compare
 from megascale.gates.step_time import StepTime, margin_ms
-from tests.traces import ROOT, SAMPLES
-
-MESSY = ROOT.parent / "shared/messy"
+from tests.traces import SAMPLES
 
 
 @cache
@@ -260,10 +258,9 @@ def test_a_minimum_is_held_from_below_and_unknown_is_not_zero():
     assert budget(document, min_hbm_utilization=0)["message"].startswith("Not measured")
 
 
-@pytest.mark.skipif(not MESSY.is_dir(), reason="needs ../shared")
-def test_the_messy_captures_compare_as_their_answers_say():
-    analyzed = cache(lambda name: megascale.analyze(MESSY / name))
-    pairs = json.loads((MESSY / "answers.json").read_text())["compare"]
+def test_the_messy_captures_compare_as_their_answers_say(shared):
+    analyzed = cache(lambda name: megascale.analyze(shared / "messy" / name))
+    pairs = json.loads((shared / "messy/answers.json").read_text())["compare"]
     for base, new, status in pairs:
         found = megascale.compare(analyzed(base), analyzed(new)).to_dict()
         assert (base, new, found["regressed"], found["inconclusive"]) == (base, new, status, False)
