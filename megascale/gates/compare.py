@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from megascale._common.errors import InputError
 from megascale.gates import doubts, dump, profile
-from megascale.gates.gate import Document, change
+from megascale.gates.gate import Document, Row, change, gate
 
 DEFAULT_THRESHOLD = 0.05
 _MUST_AGREE = {
@@ -22,8 +22,9 @@ def compare(base: Document, new: Document, threshold: float = DEFAULT_THRESHOLD)
     _require_comparable(base, new)
     rules = dump if base["kind"] == "dump" else profile
     sides = {f"the base {base['kind']}": base, f"the new {new['kind']}": new}
-    gates = [doubts.with_problems(gate, sides) for gate in rules.gates(base, new, threshold)]
-    failed = [gate for gate in gates if not gate["passed"]]
+    gates = [doubts.with_problems(each, sides) for each in rules.gates(base, new, threshold)]
+    gates += _other_module(base["step"], new["step"])
+    failed = [each for each in gates if not each["passed"]]
     warnings = list(_differences(base, new))
     for name, side in (("base", base), ("new", new)):
         if side.get("partial"):
@@ -39,7 +40,7 @@ def compare(base: Document, new: Document, threshold: float = DEFAULT_THRESHOLD)
         "new": new["input"],
         "threshold": threshold,
         "regressed": bool(failed),
-        "inconclusive": bool(failed) and all(gate["inconclusive"] for gate in failed),
+        "inconclusive": bool(failed) and all(each["inconclusive"] for each in failed),
         "gates": gates,
         "warnings": warnings,
         "step": {
@@ -66,6 +67,19 @@ def _require_comparable(base: Document, new: Document) -> None:
             )
         if side["kind"] == "dump":
             dump.require_comparable(side)
+
+
+def _other_module(base: Row, new: Row) -> Iterator[Row]:
+    """When the step's module is missing, a small helper takes its place and looks like a gain."""
+    figures = [(base.get(key), new.get(key)) for key in ("step_ms", "compute_ms", "dcn_bytes")]
+    shrank = any(old and now is not None and now < old / 2 for old, now in figures)
+    if base["module"] != new["module"] and shrank:
+        said = (
+            f"The new step is {new['module']}, which does far less than the base's"
+            f" {base['module']}. Check that the new input holds the step. If it does, choose it"
+            " with --step-module, or save the base again."
+        )
+        yield gate("step_module", False, said, inconclusive=True)
 
 
 def _differences(base: Document, new: Document) -> Iterator[str]:

@@ -7,6 +7,7 @@ from megascale.gates.gate import Document, Row
 _INCOMPLETE_DUMP = {
     *("hlo_fragment", "truncated_file", "damaged_file", "mangled_file", "empty_file", "not_hlo"),
     *("unreadable_file", "unsupported_file", "lfs_pointer", "html_page", "over_limit"),
+    "unfinished_compile",
 }
 # The gates that a kind of problem bears on, each as a part of their names. A kind that is not
 # listed here bears on every gate, so that a new kind is never passed over.
@@ -29,7 +30,7 @@ _MOST_QUOTED = 2  # problems in one gate's line; the rest are named by kind
 
 def with_problems(gate: Row, sides: dict[str, Document]) -> Row:
     """The gate with its problems added to its message. `sides` is keyed by what to call each."""
-    gate = {"inconclusive": False} | gate
+    gate = dict(gate)
     for name, side in sides.items():
         problems = [p for p in side["problems"] if _bears_on(p["kind"], gate["name"])]
         cuts = [p for p in problems if side["kind"] == "dump" and p["kind"] in _INCOMPLETE_DUMP]

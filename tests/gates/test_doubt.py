@@ -155,6 +155,13 @@ def test_an_old_baseline_whose_step_spans_two_compilations_hides_nothing():
     assert outcome(doubled, profile([118, 118.1, 118.2])) == "can't tell"
 
 
+def test_a_small_module_in_place_of_the_step_is_no_improvement():
+    for times, expected in (([2, 2.01], "can't tell"), ([90, 90.1], "passed")):
+        new = profile(times)
+        new["step"]["module"] = "jit_other"
+        assert outcome(profile(STEADY), new) == expected
+
+
 def test_a_step_budget_needs_more_than_a_lucky_mean():
     assert budget(profile(STEADY), max_step_ms=100.1)["passed"]
     noisy = budget(profile([85, 115, 90, 110]), max_step_ms=101)
