@@ -38,9 +38,10 @@ class _InOrderAdded(click.Group):
     help="Show the version, and which scanner is in use.",
 )
 def megascale() -> None:
-    """Say why a multi-slice TPU job is slow, and what to change.
+    """Say why a TPU job is slow, and what to change.
 
-    Exit status: 0 done; 1 a gate failed; 2 bad usage or unusable input.
+    The exit status is 0 on success, 1 if compare or check fails, and 2 if the options or the input
+    can't be used or the output can't be written.
     """
 
 

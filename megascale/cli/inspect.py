@@ -36,12 +36,12 @@ def _selected(
     "--by",
     type=click.Choice(["collective", "host", "core"]),
     default="collective",
-    help="What a row is. Default: collective.",
+    help="Give each collective one row, or one for each host or core. Default: collective.",
 )
 @options.selecting
 @options.output_format("csv")
 @click.option("--out", metavar="DIR", help="Also write every table (Parquet, CSV) and plot (PNG).")
-@click.option("--verify", is_flag=True, help="Run XProf too. Exit 1 if it differs.")
+@click.option("--verify", is_flag=True, help="Also run XProf, and exit 1 if its numbers differ.")
 @options.reading
 def analyze(
     paths: tuple[str, ...],
@@ -54,9 +54,10 @@ def analyze(
     verify: bool,
     **reading: Any,
 ) -> int:
-    """Say why the step is slow, with the table of DCN collectives.
+    """Say where a step's time goes, why it is slow, and what to change.
 
-    PATH is a log folder, a run folder, hosts' files, an archive, or a gs:// address.
+    PATH is what jax.profiler wrote: its folder, the hosts' files, an archive of them, or a gs://
+    address. DCN is the network between slices, and ICI the links inside one.
     """
     if out:
         refuse_inside(out, filter(None, [*paths, reading["hlo"]]))
@@ -78,13 +79,14 @@ def analyze(
 
 @click.command()
 @options.paths
-@click.argument("collective")
+@click.argument("collective", metavar="NAME")
 @options.output_format()
 @options.reading
 def explain(paths: tuple[str, ...], collective: str, form: str, **reading: Any) -> None:
-    """Show a collective's spread, worst cases, source and schedule.
+    """Show all that the profile says about one op or collective.
 
-    COLLECTIVE is its name in the table, or that of its send or recv-done.
+    NAME is its name in a table of `megascale analyze`. A DCN collective also goes by the name of
+    its send or recv-done.
     """
     result = analysed(paths, reading)
     printing.show(result.explain(collective).to_dict(), form)
@@ -94,10 +96,17 @@ def explain(paths: tuple[str, ...], collective: str, form: str, **reading: Any) 
 @click.command()
 @options.paths
 @click.option(
-    "--bandwidth", type=float, metavar="FACTOR", help="Multiply the rate that hosts reach."
+    "--bandwidth",
+    type=float,
+    metavar="FACTOR",
+    help="Make the network between slices this many times as fast.",
 )
 @click.option("--fix", multiple=True, metavar="HOST", help="Make this host as quick as its peers.")
-@click.option("--perfect-overlap", is_flag=True, help="Hide transfers as far as the link allows.")
+@click.option(
+    "--perfect-overlap",
+    is_flag=True,
+    help="Hide transfers behind other work, as far as the link allows.",
+)
 @options.output_format()
 @options.reading
 def whatif(
@@ -108,7 +117,7 @@ def whatif(
     form: str,
     **reading: Any,
 ) -> None:
-    """Predict the step after a change, by replaying recorded steps."""
+    """Predict the step after a change, by replaying the profile's steps."""
     result = analysed(paths, reading)
     factor = 1.0 if bandwidth is None else bandwidth
     printing.show(
@@ -125,7 +134,7 @@ def whatif(
 def hlo(
     dump: str, sort: str | None, filters: tuple[str, ...], top: int | None, form: str, **link: Any
 ) -> None:
-    """Estimate the table from the compiler's output, with no TPU.
+    """Estimate a step from the compiler's output, with no TPU.
 
     DUMP is an XLA dump folder, one HLO file, or - for text on standard input.
     """

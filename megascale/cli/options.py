@@ -21,27 +21,41 @@ paths = click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 
 link = _all(
     click.option(
-        "--machine", metavar="NAME", help="Machine type or chip, such as ct6e-standard-8t or v5p."
+        "--machine",
+        metavar="NAME",
+        help="The machine type or chip, such as ct6e-standard-8t or v5p, if the input lacks it.",
     ),
     click.option(
-        "--link-gbps", type=float, metavar="N", help="A host's DCN link, in Gbps each way."
+        "--link-gbps",
+        type=float,
+        metavar="N",
+        help="The rate of a host's network link, in Gbps each way.",
     ),
     click.option(
-        "--cores-per-host", type=int, metavar="N", help="Devices that send through one link."
+        "--cores-per-host", type=int, metavar="N", help="How many devices share a host's link."
     ),
     click.option(
-        "--step-module", metavar="NAME", help="The module that starts a step. Default: the largest."
+        "--step-module",
+        metavar="NAME",
+        help="The jitted function that makes a step. Default: the main one that repeats.",
     ),
 )
 
 reading = _all(
     link,
-    click.option("--run", metavar="NAME", help="Which run in the folder. Default: the newest."),
+    click.option(
+        "--run", metavar="NAME", help="Which of the folder's captures to read. Default: the newest."
+    ),
     click.option("--hlo", metavar="DIR", help="The job's XLA dump, if the profile lacks its HLO."),
     click.option(
-        "--jobs", type=click.IntRange(1), metavar="N", help="Threads that read hosts side by side."
+        "--jobs",
+        type=click.IntRange(1),
+        metavar="N",
+        help="How many threads read files. Default: one a core, up to 8.",
     ),
-    click.option("--no-cache", is_flag=True, help="Neither use nor keep hosts' summaries."),
+    click.option(
+        "--no-cache", is_flag=True, help="Read every file again, and keep nothing for the next run."
+    ),
     click.option("--ray", metavar="ADDRESS", help="Read the hosts on this Ray cluster."),
 )
 
@@ -49,17 +63,21 @@ top = click.option(
     "--top",
     type=click.IntRange(0),
     metavar="N",
-    help="Rows to show; 0 shows all. Default: 10, and all in json and csv.",
+    help="How many rows to show; 0 shows all. Default: 10, or all in JSON and CSV.",
 )
 
 selecting = _all(
-    click.option("--sort", metavar="COLUMN", help="Sort by this column. Add :asc or :desc."),
+    click.option(
+        "--sort",
+        metavar="COLUMN",
+        help="Sort the DCN table by this column. You may add :asc or :desc.",
+    ),
     click.option(
         "--filter",
         "filters",
         multiple=True,
         metavar="TEXT",
-        help="Keep rows that hold this text or glob, or meet a test such as 'stall_ms>1'.",
+        help="Keep the DCN rows that hold this text or glob, or pass a test like 'stall_ms>1'.",
     ),
     top,
 )

@@ -30,10 +30,15 @@ def report(paths: tuple[str, ...], out: str, **reading: Any) -> None:
     "-o", "--out", default="trace.json.gz", metavar="FILE", help="Default: trace.json.gz."
 )
 @click.option(
-    "--steps", metavar="N|A-B", help="N whole steps from the middle, or steps A to B, from 0."
+    "--steps",
+    metavar="N|A-B",
+    help="Keep N steps from the middle, or steps A to B, counted from 0.",
 )
 @click.option(
-    "--hosts", multiple=True, metavar="NAMES", help="Names or globs, with commas between."
+    "--hosts",
+    multiple=True,
+    metavar="NAMES",
+    help="Keep these hosts: names or globs, with commas between.",
 )
 @options.reading
 def export(

@@ -29,7 +29,9 @@ def as_text(
         return junit.render(document)
     from megascale.report import markdown, terminal, views
 
-    blocks = views.view(document, views.DEFAULT_TOP if top is None else top or None)
+    if top is None:
+        top = views.DEFAULT_TOP
+    blocks = views.view(document, top or None)  # --top 0 shows all
     if form == "markdown":
         return markdown.render(blocks)
     colour = (
@@ -42,7 +44,7 @@ def show(
     document: Document, form: str, top: int | None = None, columns: Sequence[str] = ()
 ) -> None:
     sys.stdout.write(as_text(document, form, top, columns))
-    if form == "csv":  # it has no place for them
+    if form == "csv":  # CSV has no place for the capture's problems
         warn_of(document)
 
 

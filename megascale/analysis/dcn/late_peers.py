@@ -91,13 +91,10 @@ def _core_rows(
     ids = network.devices[host]
     device = int(ids[summary.cores.index(core)]) if len(ids) == len(summary.cores) else None
     kinds = [(c.groups_text, c.is_one_to_one) for c in job.collectives]
-    places = {
-        kind: _places(*kind).get(device, (-1, -1, 0))
-        if device is not None
-        # Without device ids, a core's peers are taken to be the same core of every host.
-        else (core, -1 if kind[1] else core, len(job.hosts))
-        for kind in set(kinds)
-    }
+    if device is None:  # then a core's peers are taken to be the same core of every host
+        places = {kind: (core, -1 if kind[1] else core, len(job.hosts)) for kind in set(kinds)}
+    else:
+        places = {kind: _places(*kind).get(device, (-1, -1, 0)) for kind in set(kinds)}
     roles = np.array([places[kind] for kind in kinds], np.int64).reshape(-1, 3)[code]
     return {
         "host": np.full(len(rows), host),
