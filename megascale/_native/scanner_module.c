@@ -5,6 +5,7 @@
 #include "cover.h"
 #include "highway.h"
 #include "scanner.h"
+#include "self_time.h"
 
 #define BYTES(view) ((Bytes){(view).buf, (size_t)(view).len})
 #define ITEMS(view, type) ((size_t)(view).len / sizeof(type))
@@ -131,11 +132,32 @@ static PyObject *cover(PyObject *self, PyObject *args) {
   return finish(v, COUNT, sized, PyLong_FromLongLong(reached));
 }
 
+static PyObject *self_times(PyObject *self, PyObject *args) {
+  enum { OPS, STARTS, DURATIONS, OPEN, SUMS, COUNT };
+  Py_buffer v[COUNT];
+  Py_ssize_t depth;
+  if (!PyArg_ParseTuple(args, "y*y*y*w*nw*", &v[OPS], &v[STARTS], &v[DURATIONS], &v[OPEN], &depth,
+                        &v[SUMS]))
+    return NULL;
+  OpenEvents open = {v[OPEN].buf, ITEMS(v[OPEN], OpenEvent), (size_t)depth};
+  size_t count = ITEMS(v[OPS], int32_t), op_count = ITEMS(v[SUMS], OpSums), taken = 0;
+  int sized = ITEMS(v[STARTS], int64_t) == count && ITEMS(v[DURATIONS], int64_t) == count &&
+              open.depth <= open.capacity;
+  for (size_t i = 0; sized && i < open.depth; i++) sized = (uint64_t)open.events[i].op < op_count;
+  Py_BEGIN_ALLOW_THREADS;
+  if (sized)
+    taken = add_self_times(v[OPS].buf, v[STARTS].buf, v[DURATIONS].buf, count, &open, v[SUMS].buf,
+                           op_count);
+  Py_END_ALLOW_THREADS;
+  return finish(v, COUNT, sized, Py_BuildValue("nn", (Py_ssize_t)taken, (Py_ssize_t)open.depth));
+}
+
 static PyMethodDef methods[] = {
     {"fields", fields, METH_VARARGS, NULL},     {"line_header", line_header, METH_VARARGS, NULL},
     {"metadata", metadata, METH_VARARGS, NULL}, {"events", events, METH_VARARGS, NULL},
     {"gather", gather, METH_VARARGS, NULL},     {"highway_hash", highway_hash, METH_VARARGS, NULL},
-    {"cover", cover, METH_VARARGS, NULL},       {NULL, NULL, 0, NULL},
+    {"cover", cover, METH_VARARGS, NULL},       {"self_times", self_times, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
 };
 
 static struct PyModuleDef module = {

@@ -1,0 +1,32 @@
+"""The kinds of work that an op can do. XProf's many categories each fall into one of them."""
+
+import re
+
+# These enclose other ops, and the cost that the compiler gives them is that of the ops inside.
+CONTAINERS = ("while", "conditional", "call", "megacore fusion")
+MERGED_COMPUTE = "merged compute"  # the one op that stands for all compute in a shrunk fixture
+
+_BY_CATEGORY = {
+    "matmul": r"(?:convolution|dot|ragged-dot).*",
+    "kernel": r"custom-call",
+    "control": "|".join(CONTAINERS),
+    "copy": r"data formatting|copy.*|async-(?:start|update|done)|transpose|reshape|bitcast.*"
+    r"|(?:dynamic-(?:update-)?)?slice.*|concatenate|pad|reverse",
+    # What is left of the custom fusions, once collectives are taken out, gathers and scatters.
+    "gather": r"(?:gather|scatter).*|custom fusion",
+    "vector": r"(?:loop|input|output) fusion|non-fusion elementwise|reduce.*|broadcast|iota|sort"
+    r"|rng.*|select.*|convert|fft|topk",
+}
+_LAYOUT_FUSION = re.compile(r"(?:(?:copy|bitcast|transpose|reshape)_)+fusion\b")
+_OFFLOADED_CALL = re.compile(r"\.call-(?:start|done)\b")
+_CATEGORY = re.compile("|".join(f"(?P<{work}>{names})" for work, names in _BY_CATEGORY.items()))
+
+
+def compute_work(category: str, op_name: str) -> str:
+    """The kind of work of an op that is neither a collective nor a host transfer."""
+    if _LAYOUT_FUSION.match(op_name):
+        return "copy"
+    if category.startswith("async-") and _OFFLOADED_CALL.search(op_name):
+        return "sparse_core"
+    match = _CATEGORY.fullmatch(category)
+    return str(match.lastgroup) if match else "other"
