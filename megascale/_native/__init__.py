@@ -1,4 +1,4 @@
-"""Files in, tables of events out."""
+"""The inner loops that see every event: each in C, with a twin in Python."""
 
 import importlib
 import os

@@ -17,6 +17,15 @@ class MalformedError(Exception):
     """The bytes are not the message that they should be."""
 
 
+class OutOfOrderError(Exception):
+    """The fast path met a legal but unusual layout. Read again with `careful` set."""
+
+
+def signed(number: int) -> int:
+    """The int64 that has the same low 64 bits."""
+    return (number + 2**63) % 2**64 - 2**63
+
+
 class Fields(NamedTuple):
     """A message's length-delimited fields, as far as they could be read."""
 

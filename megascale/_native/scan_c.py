@@ -16,9 +16,9 @@ from megascale._native.scan import (
     Fields,
     LineHeader,
     MalformedError,
+    OutOfOrderError,
     Wanted,
 )
-from megascale.read.trace import OutOfOrderError
 
 _c = importlib.import_module("megascale._native._scanner")
 _DONE, _MORE, _MALFORMED, _CUT_SHORT, _LATE_HEADER = 0, 1, -1, -2, -3

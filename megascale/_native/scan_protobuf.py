@@ -17,10 +17,10 @@ from megascale._native.scan import (
     LineHeader,
     MalformedError,
     Wanted,
+    signed,
 )
 from megascale._native.wire import CutShortError, delimited_fields
 from megascale._native.xspace import MESSAGES, STRING
-from megascale.read.trace import signed
 
 _Cell = tuple[int, int | bytes]
 _ABSENT: _Cell = (0, 0)

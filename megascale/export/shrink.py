@@ -1,26 +1,35 @@
-"""Rewrite a host's trace with only what we read.
+"""Rewrite a host's trace as a fixture: a small file that gives the same analysis.
 
-Collectives stay as they are. The compute between them becomes one event of the same length.
+Collectives keep their events. The compute between them becomes one event of the same length,
+and the sums for each op are stored beside the events.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from megascale._common import arrays
 from megascale._common.arrays import Array
-from megascale.export.xplane import PlaneWriter
+from megascale._native.scan import signed
+from megascale.export.xplane import PlaneWriter, host_name_field
 from megascale.hlo.dcn import MEGASCALE_HANDLER
 from megascale.hlo.model import Instruction
 from megascale.model import intervals, topology
+from megascale.model.work import MERGED_COMPUTE
 from megascale.read import trace as names
-from megascale.read.trace import Events, Plane, Trace, signed
+from megascale.read.trace import Events, Plane, Stat, Trace, Values
 from megascale.summary import op_kinds, transfers
 from megascale.summary.core import CoreOps, scan_core
+from megascale.summary.host_ops import join_ops
 from megascale.summary.modules import Modules
+from megascale.summary.stored_ops import read_stored_ops, store_ops
 
-_CORE_STATS = ("device_type_string", "has_megacore", "dropped_traces")
+_ENVIRONMENT_STATS = ("profile_start_time", "profile_stop_time")
+_CORE_STATS = (
+    *("device_type_string", "has_megacore", "dropped_traces"),
+    *(names.PEAK_FLOPS_STAT, names.PEAK_HBM_STAT),
+)
 _ATTRIBUTES = (
     "_xla_host_transfer_handler_name",
     "_xla_host_transfer_rendezvous",
@@ -47,28 +56,39 @@ class Keep:
 
 def shrunk(trace: Trace, modules: Modules, keep: Keep) -> bytes:
     environment = trace.planes.get(names.ENVIRONMENT_PLANE)
-    stats = {
-        k: v
-        for k, v in (environment.stats() if environment else {}).items()
-        if k == "profile_start_time"
-    }
-    planes = [
-        PlaneWriter(names.ENVIRONMENT_PLANE, stats | {names.SHRINK_STAT: names.SHRINK_VERSION})
+    facts = environment.stats() if environment else {}
+    planes = trace.cores()
+    cores = {n: scan_core(plane, modules, window_ps=keep.window(n)) for n, plane in planes.items()}
+    stats = {name: facts[name] for name in _ENVIRONMENT_STATS if name in facts}
+    stats |= _stored_ops(trace, facts, cores, modules, keep)
+    written = [
+        PlaneWriter(names.ENVIRONMENT_PLANE, stats),
+        *(_core(planes[n], core, keep, keep.window(n)) for n, core in cores.items()),
+        *_host_planes(trace, keep.window()),
     ]
-    planes += [_core(plane, modules, keep, number) for number, plane in trace.cores().items()]
-    return b"".join(plane.finish() for plane in (*planes, *_host_planes(trace, keep.window())))
+    host = None if keep.anonymize else trace.recorded_host
+    return b"".join(plane.finish() for plane in written) + host_name_field(host)
 
 
-def _within(events: Events, window: tuple[int, int]) -> Events:
-    return events.take(
-        np.flatnonzero((events.start_ps >= window[0]) & (events.start_ps < window[1]))
-    )
+def _stored_ops(
+    trace: Trace, facts: dict[str, Stat], cores: dict[int, CoreOps], modules: Modules, keep: Keep
+) -> dict[str, Stat]:
+    """A fixture that is shrunk again has no compute events to sum, so it keeps what it had."""
+    version = facts.get(names.SHRINK_STAT)
+    if version == 1:
+        return {names.SHRINK_STAT: 1}
+    if version:
+        ops = read_stored_ops(trace.file, str(facts.get(names.SHRUNK_OPS_STAT, "")))
+    else:
+        busy = {number: core for number, core in cores.items() if len(core.work)}
+        ops = join_ops(trace.cores(), busy, modules)
+    stored = store_ops(ops, keep.anonymize)
+    return {names.SHRINK_STAT: names.SHRINK_VERSION, names.SHRUNK_OPS_STAT: stored}
 
 
-def _core(plane: Plane, modules: Modules, keep: Keep, number: int) -> PlaneWriter:
-    core, window = scan_core(plane, modules), keep.window(number)
+def _core(plane: Plane, core: CoreOps, keep: Keep, window: tuple[int, int]) -> PlaneWriter:
     out = PlaneWriter(plane.name, {k: v for k, v in plane.stats().items() if k in _CORE_STATS})
-    runs = core.runs
+    runs = replace(core.runs, stats={names.SHRUNK_RUN_STAT: Values.of_numbers(core.run_ops)})
     if keep.steps:
         # The run before is kept as an empty one, since a core's first run never counts.
         own = np.array([p.module == keep.step_module for p in core.programs], bool)[runs.row]
@@ -79,46 +99,47 @@ def _core(plane: Plane, modules: Modules, keep: Keep, number: int) -> PlaneWrite
         p.module if p.program_id is None else f"{p.module}({p.program_id})" for p in core.programs
     ]
     run_ids = np.array([out.event_id(name) for name in run_names], np.int64)
-    out.line(names.MODULES_LINE, run_ids[runs.row], runs.start_ps, runs.duration_ps)
-    kept = _within(core.events, window)
-    kept = kept.take(np.flatnonzero(core.kinds.part[kept.row] != op_kinds.COMPUTE))
+    counts = {name: values.number for name, values in runs.stats.items()}
+    out.line(names.MODULES_LINE, run_ids[runs.row], runs.start_ps, runs.duration_ps, counts)
+    kept = core.events.take(np.flatnonzero(core.kinds.part[core.events.row] != op_kinds.COMPUTE))
     ids = np.zeros(len(core.kinds.part), np.int64)
     for kind in np.flatnonzero(core.kinds.part != op_kinds.COMPUTE).tolist():
         ids[kind] = _describe(out, core, kind, keep.anonymize)
-    start, duration = _compute(plane, kept, runs.start_ps, window)
-    merged = np.full(
-        len(start), out.event_id("merged compute", "", {"hlo_category": "loop fusion"})
-    )
+    start, duration = _compute(plane, kept, np.concatenate([core.marks_ps, *core.barriers]), window)
+    merged = np.full(len(start), out.event_id(MERGED_COMPUTE, "", {"hlo_category": "loop fusion"}))
     out.line(
         names.OPS_LINE,
         np.append(ids[kept.row], merged),
         np.append(kept.start_ps, start),
         np.append(kept.duration_ps, duration),
     )
-    start, end = core.dropped
-    if (inside := np.flatnonzero((end >= window[0]) & (start < window[1]))).size:
-        dropped = np.full(len(inside), out.event_id(names.DROPPED_EVENT))
-        out.line("XLA TraceMe", dropped, start[inside], (end - start)[inside])
+    for event, (start, end) in (
+        (names.DROPPED_EVENT, core.dropped),
+        (names.BARRIER_EVENT, core.barriers),
+    ):
+        if (inside := np.flatnonzero((end >= window[0]) & (start < window[1]))).size:
+            ids = np.full(len(inside), out.event_id(event))
+            out.line(names.TRACEME_LINE, ids, start[inside], (end - start)[inside])
     return out
 
 
 def _compute(
-    plane: Plane, kept: Events, run_starts: Array, window: tuple[int, int]
+    plane: Plane, kept: Events, cuts_ps: Array, window: tuple[int, int]
 ) -> tuple[Array, Array]:
-    """For each stretch between kept ops and runs, its start and the time that other ops cover."""
-    every = _within(plane.events(names.OPS_LINE), window)
+    """For each stretch between kept ops and cuts, its start and the time that compute covers."""
+    every = plane.events(names.OPS_LINE).within(window)
     start, end = intervals.merge(kept.start_ps, kept.end_ps)
     bounds = [every.start_ps.min(), every.end_ps.max()] if len(every) else []
-    edges = np.unique(np.concatenate([start, end, run_starts, np.array(bounds, np.int64)]))
+    edges = np.unique(np.concatenate([start, end, cuts_ps, np.array(bounds, np.int64)]))
     covered = np.diff(intervals.covered_before(every.start_ps, every.end_ps, edges))
     covered -= np.diff(intervals.covered_before(start, end, edges))
     return edges[:-1][covered > 0], covered[covered > 0]
 
 
 def _describe(out: PlaneWriter, core: CoreOps, kind: int, anonymize: bool) -> int:
-    """The least HLO text that reads back as the same op."""
+    """Add an op with the least HLO text that reads back as the same op, and return its id."""
     kinds, program = core.kinds, core.kind_programs[kind]
-    stats: dict[str, int | str] = (
+    stats: dict[str, Stat] = (
         {"program_id": signed(int(program.program_id))} if program.program_id else {}
     )
     if op := kinds.transfers.get(kind):
@@ -129,7 +150,7 @@ def _describe(out: PlaneWriter, core: CoreOps, kind: int, anonymize: bool) -> in
             stats |= {"tf_op": collective.scope, "source": collective.source}
         text = _transfer_text(op, kinds.part[kind] == op_kinds.DCN) if op.shape else op.name
         return out.event_id(text, op.name, stats | {"hlo_category": f"host {op.opcode}"})
-    if kinds.ici[kind] < 0:
+    if kinds.ici[kind] < 0:  # which host transfer it was is in the stored sums
         return out.event_id("%offload = u8[]{:S(5)} copy-done()", "offload", stats)
     ici = kinds.ici_ops[kinds.ici[kind]]
     opcode = "fusion" if ici.kind == "async-collective" else ici.kind
@@ -153,7 +174,7 @@ def _transfer_text(op: Instruction, is_dcn: bool) -> str:
 
 
 def _host_planes(trace: Trace, window: tuple[int, int]) -> Iterator[PlaneWriter]:
-    found, labels, record = transfers.host_transfers(trace)
+    found, labels, record, _ = transfers.recorded_transfers(trace)
     found = arrays.select(found, (found["end_ps"] >= window[0]) & (found["start_ps"] < window[1]))
     host, duration = PlaneWriter(names.HOST_PLANE), found["end_ps"] - found["start_ps"]
     if record == "action_graph":

@@ -6,6 +6,7 @@ import numpy as np
 
 from megascale._common.arrays import Array
 from megascale._native.xspace import MESSAGES
+from megascale.read.trace import Stat
 
 # A field for every row: its bytes, padded to one width, and which of them count.
 _Encoded = tuple[Array, Array]
@@ -35,8 +36,13 @@ def _framed(number: int, payload: bytes) -> bytes:
     return tag[used].tobytes() + payload
 
 
+def host_name_field(host: str | None) -> bytes:
+    """The field of an XSpace that names its host."""
+    return _framed(4, host.encode(errors="replace")) if host else b""
+
+
 class PlaneWriter:
-    def __init__(self, name: str, stats: Mapping[str, int | str] | None = None):
+    def __init__(self, name: str, stats: Mapping[str, Stat] | None = None):
         self._plane = MESSAGES["XPlane"](name=name.encode())
         self._stat_ids: dict[str, int] = {}
         self._lines: list[bytes] = []
@@ -49,9 +55,7 @@ class PlaneWriter:
             self._plane.stat_metadata.add(key=key, value={"id": key, "name": name.encode()})
         return self._stat_ids[name]
 
-    def event_id(
-        self, name: str, shown: str = "", stats: Mapping[str, int | str] | None = None
-    ) -> int:
+    def event_id(self, name: str, shown: str = "", stats: Mapping[str, Stat] | None = None) -> int:
         key = len(self._plane.event_metadata) + 1
         value = {
             "id": key,
@@ -61,11 +65,13 @@ class PlaneWriter:
         self._add_stats(self._plane.event_metadata.add(key=key, value=value).value, stats or {})
         return key
 
-    def _add_stats(self, owner: object, stats: Mapping[str, int | str]) -> None:
+    def _add_stats(self, owner: object, stats: Mapping[str, Stat]) -> None:
         for name, value in stats.items():
             stat = owner.stats.add(metadata_id=self.stat_id(name))  # type: ignore[attr-defined]
             if isinstance(value, str):
                 stat.str_value = value.encode(errors="replace")
+            elif isinstance(value, float):
+                stat.double_bits = int(np.float64(value).view(np.int64))
             else:
                 stat.uint64_value = value
 

@@ -1,10 +1,12 @@
-"""Recognise in-slice (ICI) collectives."""
+"""Recognise in-slice (ICI) collectives, and work out how many bytes they move."""
 
 import re
 from typing import NamedTuple
 
 from megascale.hlo.model import Instruction, Module
-from megascale.model.collective import ICI, Collective, Program
+from megascale.hlo.shapes import element, element_type, size_bytes
+from megascale.model.collective import ICI, Program
+from megascale.model.summary import IciOp
 
 _KINDS = (
     "all-reduce|all-gather|ragged-all-to-all|all-to-all|reduce-scatter"
@@ -21,26 +23,95 @@ class IciMatch(NamedTuple):
     phase: str  # "start", "done" or "update"; empty when it is synchronous
     inner: Instruction | None = None  # the collective itself, where the module shows it
 
-    def collective(self, program: Program, op: Instruction) -> Collective:
+    def collective(self, program: Program, op: Instruction, operand_shape: str = "") -> IciOp:
+        """`operand_shape` helps where there is no module. Only a profile's HLO text has it."""
         inner = self.inner or op
-        return Collective(
+        operand, result = self._shapes(op, operand_shape)
+        sizes = size_bytes(operand), size_bytes(result)
+        kind = self.kind
+        if kind == "async-collective":  # the name says no more, but the shapes may
+            if _ratio(sizes[1], sizes[0]):
+                kind = "all-gather"
+            elif _ratio(*sizes):
+                kind = "reduce-scatter"
+        group_size, array_bytes = _group_and_array(kind, inner.group_size, *sizes)
+        return IciOp(
             transport=ICI,
             module=program.module,
             program_id=program.program_id,
             name=op.name,
-            kind=self.kind,
+            kind=kind,
             groups_text=inner.groups,
-            shape=inner.shape,
-            scope=op.scope,
-            source=op.source,
+            shape=result or inner.shape,
+            bytes=wire_bytes(kind, array_bytes, group_size),
+            scope=op.scope or inner.scope,
+            source=op.source or inner.source,
+            phase=self.phase,
+            form=self._form(op),
+            start_op=op.name,
+            array_bytes=array_bytes,
+            group_size=group_size,
         )
+
+    def _form(self, op: Instruction) -> str:
+        if op.execution_thread == "sparsecore" or ".call-" in op.name:
+            return "sparsecore"
+        if op.opcode == "fusion":
+            return "fused"
+        return "async" if self.phase else "sync"
+
+    def _shapes(self, op: Instruction, operand_shape: str) -> tuple[str, str]:
+        """The shapes that go into the collective and come out of it. Either may be unknown."""
+        inner = self.inner or op
+        if self.kind == "reduce-scatter" and inner.opcode == "all-reduce":
+            # The fusion reduces the whole array, and then keeps this device's part of it.
+            return inner.shape, op.shape
+        # An all-reduce starts in place. Other start ops return (operands, result, their state).
+        is_start = inner.opcode == "fusion" or inner.opcode.endswith("-start")
+        if self.phase == "start" and is_start and inner.opcode != "all-reduce-start":
+            operands, result = element(inner.shape, 0), element(inner.shape, 1)
+            if self._form(op) == "sparsecore" and not result.startswith("("):
+                operands = element(operands, 0)  # the others are flags and tokens
+            same_type = element_type(operands) == element_type(result)
+            return (operands, result) if same_type else ("", "")
+        return "" if self.phase else operand_shape, inner.shape
+
+
+def _ratio(whole: int | None, part: int | None) -> int | None:
+    """How many parts make the whole, if it is two or more. Rounded, since parts may be padded."""
+    if not whole or not part or round(whole / part) < 2:
+        return None
+    return round(whole / part)
+
+
+def _group_and_array(
+    kind: str, group_size: int | None, operand_bytes: int | None, result_bytes: int | None
+) -> tuple[int | None, int | None]:
+    """The group's size, and the whole array on one device."""
+    if kind == "all-gather":
+        return group_size or _ratio(result_bytes, operand_bytes), result_bytes
+    if kind != "reduce-scatter":
+        return group_size, result_bytes
+    if operand_bytes is None and result_bytes is not None and group_size:
+        operand_bytes = result_bytes * group_size
+    return group_size or _ratio(operand_bytes, result_bytes), operand_bytes
+
+
+def wire_bytes(kind: str, array_bytes: int | None, group_size: int | None) -> int | None:
+    """What one device sends, by the usual ring algorithms."""
+    if kind in ("collective-permute", "collective-broadcast"):
+        return array_bytes
+    if array_bytes is None or not group_size or kind == "async-collective":
+        return None
+    rounds = 2 if kind == "all-reduce" else 1  # a reduce-scatter, and then an all-gather
+    return rounds * array_bytes * (group_size - 1) // group_size
 
 
 IciCollective = IciMatch  # the simulator's name for it
 
 
 def by_opcode(opcode: str, category: str = "") -> IciMatch | None:
-    """What an op's opcode or the profile's category settles alone."""
+    """Recognise a collective from its opcode or its category in the profile, with no module."""
     if category.startswith("all-reduce-scatter"):
         return IciMatch("reduce-scatter", "")
     match = _COLLECTIVE.fullmatch(opcode) or _COLLECTIVE.fullmatch(category.removesuffix(" fusion"))

@@ -1,5 +1,6 @@
 """What is kept of one host's trace. Analyses see only these summaries, never the files."""
 
+import sys
 from dataclasses import dataclass, field
 
 from megascale._common.arrays import Columns
@@ -8,7 +9,17 @@ from megascale.model.problems import Problem
 from megascale.model.tables.summary import SUMMARY
 
 TABLES = {name: schema.names for name, schema in SUMMARY.items()}
-IciOp = Collective  # the cache's name for it
+
+
+@dataclass(frozen=True)
+class IciOp(Collective):
+    """One op of an in-slice collective. An asynchronous collective has a start and a done op."""
+
+    phase: str = ""  # "start", "update" or "done"; empty when one op does it all
+    form: str = "sync"  # or "async", "fused" or "sparsecore"
+    start_op: str = ""  # the name of the op that starts the collective, which may be this one
+    array_bytes: int | None = None  # the whole array on one device
+    group_size: int | None = None
 
 
 @dataclass(frozen=True)
@@ -31,13 +42,23 @@ class HostSummary:
     device_type: str | None = None
     has_megacore: bool | None = None
     start_ns: int | None = None  # of the capture, by the host's wall clock
+    stop_ns: int | None = None
+    recorded_host: str | None = None  # the name inside the file, which a renamed copy keeps
+    peak_flops_per_s: float | None = None  # of one core, as the capture states them
+    peak_hbm_bytes_per_s: float | None = None
+    op_catalog: str = ""  # what each op is; see model/op_catalog.py
+    compute_is_merged: bool = False  # a fixture of format 1, which keeps no single compute op
     transfer_record: str | None = None  # "action_graph" or "transport_events"
     # Set when occurrences and transfers were kept for only this part of the capture.
     detail_window_ps: tuple[int, int] | None = None
     programs: list[Program] = field(default_factory=list)
     collectives: list[Collective] = field(default_factory=list)
-    ici_ops: list[Collective] = field(default_factory=list)
+    ici_ops: list[IciOp] = field(default_factory=list)
     between: list[Between] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     tables: dict[str, Columns] = field(default_factory=dict)  # as SUMMARY declares them
+
+    def __post_init__(self) -> None:
+        # Hosts run the same programs, so a thousand summaries share one copy of this text.
+        self.op_catalog = sys.intern(self.op_catalog)

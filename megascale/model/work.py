@@ -5,6 +5,8 @@ import re
 # These enclose other ops, and the cost that the compiler gives them is that of the ops inside.
 CONTAINERS = ("while", "conditional", "call", "megacore fusion")
 MERGED_COMPUTE = "merged compute"  # the one op that stands for all compute in a shrunk fixture
+_PARTS = {"dcn": "dcn_stall", "callback": "host_transfer", "offload": "host_transfer", "ici": "ici"}
+NOT_COMPUTE = tuple(_PARTS)
 
 _BY_CATEGORY = {
     "matmul": r"(?:convolution|dot|ragged-dot).*",
@@ -30,3 +32,8 @@ def compute_work(category: str, op_name: str) -> str:
         return "sparse_core"
     match = _CATEGORY.fullmatch(category)
     return str(match.lastgroup) if match else "other"
+
+
+def part_of(work: str) -> str:
+    """Which of the step's five parts this work counts in."""
+    return _PARTS.get(work, "compute")

@@ -10,20 +10,24 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from megascale._common import streams
-from megascale._common.arrays import Array
+from megascale._common.arrays import MISSING, Array
 from megascale._common.errors import InputError
 from megascale.model.problems import Problem
 from megascale.read.errors import COPY_AGAIN, GIVE_PROFILE, cut_short
 from megascale.read.trace import (
     ACTION_STATS,
     ALL_TIME,
+    COST_STATS,
+    DEVICE_TIME_STATS,
     METADATA_STATS,
     MOST_PS,
     TRANSPORT_STATS,
     Events,
     Plane,
+    Stat,
     Trace,
     Values,
+    parse_integer,
 )
 
 MOST_EVENT_BYTES = 16 << 20
@@ -39,6 +43,17 @@ class _Thread:
     row: array.array = field(default_factory=lambda: array.array("q"))
     times_us: array.array = field(default_factory=lambda: array.array("d"))  # start, duration
     stats: dict[str, tuple[list[int], list[str]]] = field(default_factory=dict)  # events, values
+    # Stats that nearly every op has are packed, as pairs of event and number.
+    numbers: dict[str, array.array] = field(default_factory=dict)
+
+    def add_numbers(self, stats: Sequence[str], args: dict[str, Any]) -> None:
+        for stat in stats:
+            if stat in args:
+                pairs = self.numbers.get(stat) or self.numbers.setdefault(stat, array.array("q"))
+                try:
+                    pairs.fromlist([len(self.row), int(args[stat])])
+                except (OverflowError, TypeError, ValueError):
+                    pairs.fromlist([len(self.row), parse_integer(str(args[stat]))])
 
 
 class _JsonPlane(Plane):
@@ -61,6 +76,9 @@ class _JsonPlane(Plane):
                 rows, values = thread.stats.setdefault(stat, ([], []))
                 rows.append(len(thread.row))
                 values.append(str(args[stat]))
+        thread.add_numbers(DEVICE_TIME_STATS, args)
+        if args.get("hlo_category") == "custom-call":  # a kernel's cost may vary with its input
+            thread.add_numbers(COST_STATS, args)
         thread.row.append(kind[0])
         thread.times_us.extend((start, duration))
 
@@ -75,7 +93,7 @@ class _JsonPlane(Plane):
         ]
         return {name: Values.of_text(values) for name, values in found.items()}
 
-    def stats(self) -> dict[str, int | str]:
+    def stats(self) -> dict[str, Stat]:
         return {}
 
     def line_names(self) -> list[str]:
@@ -99,6 +117,11 @@ class _JsonPlane(Plane):
 
 
 def _column(thread: _Thread, stat: str) -> Values:
+    if stat in thread.numbers:
+        pairs = np.frombuffer(thread.numbers[stat], np.int64)
+        numbers = np.full(len(thread.row), MISSING)
+        numbers[pairs[0::2]] = pairs[1::2]
+        return Values.of_numbers(numbers)
     rows, values = thread.stats.get(stat, ([], []))
     place = np.zeros(len(thread.row), np.int64)
     place[rows] = np.arange(1, len(rows) + 1)

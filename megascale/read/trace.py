@@ -12,10 +12,13 @@ import pyarrow as pa
 
 from megascale._common import arrays
 from megascale._common.arrays import MISSING, Array
+from megascale._native.scan import OutOfOrderError, signed
 from megascale.model.problems import Problem
 
 OPS_LINE = "XLA Ops"
 MODULES_LINE = "XLA Modules"
+TRACEME_LINE = "XLA TraceMe"
+BARRIER_EVENT = "barrier-cores"
 DROPPED_EVENT = "Trace Buffers Dropped"
 ACTION_PLANE = "/device:CUSTOM:Megascale Trace"
 HOST_PLANE = "/host:CPU"
@@ -23,7 +26,11 @@ METADATA_PLANE = "/host:metadata"
 ENVIRONMENT_PLANE = "Task Environment"
 LOSS_PLANE = "/lost"  # our own mark, where a damaged record was
 HLO_STAT = "Hlo Proto"
-SHRINK_STAT, SHRINK_VERSION = "megascale_shrink_version", 1
+SHRINK_STAT, SHRINK_VERSION = "megascale_shrink_version", 2
+SHRUNK_OPS_STAT = "megascale_ops"  # of a fixture: the sums for each op, in place of their events
+SHRUNK_RUN_STAT = "megascale_run_ops"  # of a fixture's run: how many ops it had
+PEAK_FLOPS_STAT = "peak_teraflops_per_second"
+PEAK_HBM_STAT = "peak_hbm_bw_gigabytes_per_second"
 ALL_TIME = (-(2**63), 2**63 - 1)
 MOST_PS = 2**60  # 13 days: sums of two times stay inside int64
 CORE_PLANE = re.compile(r"/device:TPU:([0-9]{1,6})")
@@ -33,11 +40,15 @@ TRANSPORT_STATS = (
     *("dcn_source_slice_id", "dcn_source_per_slice_device_id"),
     *("dcn_destination_slice_id", "dcn_destination_per_slice_device_id"),
 )
-METADATA_STATS = ("hlo_category", "program_id", "tf_op", "source", HLO_STAT)
+# An op's times by the chip's own clock. The event's times were moved onto the host's clock.
+DEVICE_TIME_STATS = ("device_offset_ps", "device_duration_ps")
+COST_STATS = ("flops", "model_flops", "bytes_accessed")
+METADATA_STATS = (
+    *("hlo_category", "program_id", "tf_op", "source", HLO_STAT),
+    *(*COST_STATS, "memory_access_breakdown"),
+)
 
-
-class OutOfOrderError(Exception):
-    """The fast path met a legal but unusual layout. Read again with `careful` set."""
+Stat = int | float | str
 
 
 @dataclass
@@ -52,6 +63,10 @@ class Values:
         return cls(np.full(rows, MISSING), arrays.packed_bytes(np.zeros(rows, np.int64), b""))
 
     @classmethod
+    def of_numbers(cls, numbers: Array) -> "Values":
+        return cls(numbers, cls.empty(len(numbers)).text)
+
+    @classmethod
     def of_text(cls, values: Sequence[str]) -> "Values":
         text = arrays.byte_strings([value.encode(errors="replace") for value in values])
         return cls(np.full(len(values), MISSING), text)
@@ -63,7 +78,14 @@ class Values:
         numbers = np.concatenate([part.number for part in parts])
         return cls(numbers, pa.concat_arrays([part.text for part in parts]))
 
+    @property
+    def has_text(self) -> bool:
+        data = self.text.buffers()[2]
+        return data is not None and data.size > 0
+
     def take(self, index: Array) -> "Values":
+        if not self.has_text:
+            return Values.of_numbers(self.number[index])
         return Values(self.number[index], self.text.take(arrays.to_arrow(index)))
 
     def string(self, row: int) -> str:
@@ -87,14 +109,15 @@ class Values:
 
     def integers(self) -> Array:
         """Numbers, also where they were stored as text. Unsigned ones wrap into int64."""
-        if not self.text.buffers()[2] or not self.text.buffers()[2].size:
+        if not self.has_text:
             return self.number
         names, codes = self.encoded()
-        parsed = np.array([_integer(name) for name in names], np.int64)[codes]
+        parsed = np.array([parse_integer(name) for name in names], np.int64)[codes]
         return np.where(self.number == MISSING, parsed, self.number)
 
 
-def _integer(text: str) -> int:
+def parse_integer(text: str) -> int:
+    """MISSING if the text is no number."""
     match = re.fullmatch(r"(-?[0-9]{1,20})(?:\.[0-9]*)?", text)
     return signed(int(match[1])) if match else int(MISSING)
 
@@ -102,10 +125,6 @@ def _integer(text: str) -> int:
 def exactly(*names: str) -> str:
     """The pattern for `Values.matching` that takes these names alone."""
     return f"^(?:{'|'.join(map(re.escape, names))})$"
-
-
-def signed(number: int) -> int:
-    return (number + 2**63) % 2**64 - 2**63
 
 
 @dataclass
@@ -127,6 +146,13 @@ class Events:
         return Events(
             self.row.take(index), self.start_ps.take(index), self.duration_ps.take(index), stats
         )
+
+    def within(self, window_ps: tuple[int, int] | None) -> "Events":
+        """Those that start in the window, or all if there is none."""
+        if window_ps is None:
+            return self
+        first, end = window_ps
+        return self.take(np.flatnonzero((self.start_ps >= first) & (self.start_ps < end)))
 
     def in_order(self) -> "Events":
         return self.take(np.argsort(self.start_ps, kind="stable"))
@@ -157,7 +183,7 @@ class Plane(ABC):
     def _metadata(self) -> dict[str, Values]: ...
 
     @abstractmethod
-    def stats(self) -> dict[str, int | str]: ...
+    def stats(self) -> dict[str, Stat]: ...
 
     @abstractmethod
     def line_names(self) -> list[str]: ...
@@ -184,13 +210,13 @@ class Plane(ABC):
         """Stretches of a core's time whose records were damaged."""
         return []
 
-    def ordered_batches(self, line: str) -> Iterator[Events]:
+    def ordered_batches(self, line: str, stats: Sequence[str] = ()) -> Iterator[Events]:
         """In order of start. Files are nearly always written so, and then nothing is held."""
         if self.careful:
-            yield from filter(len, [self.events(line).in_order()])
+            yield from filter(len, [self.events(line, stats=stats).in_order()])
             return
         latest = MISSING
-        for batch in filter(len, self.batches(line)):
+        for batch in filter(len, self.batches(line, stats=stats)):
             if batch.start_ps[0] < latest or (batch.start_ps[1:] < batch.start_ps[:-1]).any():
                 raise OutOfOrderError
             latest = batch.start_ps[-1]
@@ -208,7 +234,7 @@ class MergedPlane(Plane):
         names = self._parts[0].metadata
         return {n: Values.concat([part.metadata[n] for part in self._parts]) for n in names}
 
-    def stats(self) -> dict[str, int | str]:
+    def stats(self) -> dict[str, Stat]:
         # The first value holds: the capture starts when its first record does.
         return {k: v for part in reversed(self._parts) for k, v in part.stats().items()}
 
@@ -245,6 +271,7 @@ class Trace:
     file: str
     planes: dict[str, Plane]
     problems: list[Problem] = field(default_factory=list)
+    recorded_host: str | None = None
 
     @classmethod
     def of(cls, file: str, planes: Sequence[Plane], careful: bool) -> "Trace":

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from megascale._common import arrays
 from megascale._common.arrays import MISSING, Array
 from megascale._native import xspace
-from megascale._native.scan import Cells, LineHeader, MalformedError, Wanted, scanner
+from megascale._native.scan import Cells, LineHeader, MalformedError, Wanted, scanner, signed
 from megascale.model.problems import Problem
 from megascale.read.errors import cut_short, unusable
 from megascale.read.trace import (
@@ -22,10 +22,10 @@ from megascale.read.trace import (
     MOST_PS,
     Events,
     Plane,
+    Stat,
     Trace,
     Values,
     exactly,
-    signed,
 )
 
 MOST_STAT_BYTES = 1 << 20  # of one gzip-compressed stat, once unpacked
@@ -46,6 +46,8 @@ def read_xspace(file: str, data: Any, careful: bool) -> Trace:
     for start, end in top.numbered(2).tolist()[:3]:
         said = bytes(data[start : min(end, start + 300)]).decode(errors="replace")
         trace.problems.append(Problem("profiler_error", file, f"The profiler recorded: {said}"))
+    for start, end in top.numbered(4).tolist()[:1]:
+        trace.recorded_host = bytes(data[start : min(end, start + 300)]).decode(errors="replace")
     stamps = [line.timestamp_ns for plane in planes for line in plane.lines]
     origin_ns = min((stamp for stamp in stamps if stamp > _EPOCH_NS), default=0)
     if environment := trace.planes.get(ENVIRONMENT_PLANE):
@@ -112,8 +114,8 @@ class _XPlane(Plane):
             for name, column in zip(names, cells, strict=True)
         }
 
-    def stats(self) -> dict[str, int | str]:
-        found: dict[str, int | str] = {}
+    def stats(self) -> dict[str, Stat]:
+        found: dict[str, Stat] = {}
         for start, end in self._fields.numbered(6).tolist():
             try:
                 stat = xspace.MESSAGES["XStat"].FromString(bytes(self._data[start:end]))
@@ -122,6 +124,8 @@ class _XPlane(Plane):
             kind, name = stat.WhichOneof("value"), self._stat_name(stat.metadata_id)
             if kind in ("uint64_value", "int64_value"):
                 found[name] = getattr(stat, kind)
+            elif kind == "double_bits":
+                found[name] = float(np.int64(stat.double_bits).view(np.float64))
             elif kind == "ref_value":
                 found[name] = self._stat_name(stat.ref_value)
             elif kind in ("str_value", "gzip_value"):

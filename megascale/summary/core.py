@@ -1,6 +1,5 @@
 """Reduce one core's plane, in one pass over its ops."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,32 +12,46 @@ from megascale.model.collective import Program
 from megascale.model.summary import Between
 from megascale.model.tables.summary import STEP_PARTS
 from megascale.read.trace import (
+    BARRIER_EVENT,
     DROPPED_EVENT,
-    MODULES_LINE,
     OPS_LINE,
+    SHRUNK_RUN_STAT,
+    TRACEME_LINE,
     Events,
     Plane,
     exactly,
-    signed,
 )
 from megascale.summary import op_kinds
 from megascale.summary.between import OpSample
-from megascale.summary.modules import RUN_NAME, Modules
+from megascale.summary.ici_times import ici_occurrences, ici_totals
+from megascale.summary.modules import Modules
 from megascale.summary.occurrences import STALLED_PS, occurrences, totals
+from megascale.summary.op_times import OpTimer, OpTimes, device_times
+from megascale.summary.runs import OpNumbers, count_ops, read_runs
+
+_ICI_COLUMNS = ("op", "start_ps", "duration_ps", "device_start_ps", "device_duration_ps")
 
 
 @dataclass
 class CoreOps:
-    """A core's runs of modules, and those of its ops that may be other than compute."""
+    """What one pass over a core's ops leaves: sums for all, and events for all but compute."""
 
     programs: list[Program]
     runs: Events  # `row` indexes `programs`
+    run_ops: Array  # how many ops started in each run
     events: Events  # `row` indexes `kinds`
     kinds: op_kinds.OpKinds
     kind_programs: list[Program]
     dropped: tuple[Array, Array]
-    busy_before_run_ps: Array
-    op_count: int
+    barriers: tuple[Array, Array]
+    # The runs' starts and then their ends; and the time before each in ops, and idle in barriers.
+    marks_ps: Array
+    busy_ps: Array
+    barrier_ps: Array
+    times: OpTimes
+    work: Array  # for each row of `times`, a place in NOT_COMPUTE, or -1
+    ici_totals: Columns
+    ici_occurrences: Columns
 
 
 @dataclass
@@ -49,99 +62,107 @@ class CoreSummary:
     between: list[Between] = field(default_factory=list)
 
 
-def scan_core(plane: Plane, modules: Modules, sample: OpSample | None = None) -> CoreOps:
-    metadata = plane.metadata
-    programs, runs = _runs(plane)
+def scan_core(
+    plane: Plane,
+    modules: Modules,
+    sample: OpSample | None = None,
+    window_ps: tuple[int, int] | None = None,
+) -> CoreOps:
+    """With `window_ps`, only the ops that start in it are summed and kept."""
+    programs, runs = read_runs(plane)
     if sample:
         sample.choose(runs)
-    keep = _not_compute(plane, programs, modules)
-    busy, kept, op_count = intervals.Coverage(runs.start_ps), [], 0
-    for batch in plane.ordered_batches(OPS_LINE):
+    numbers = OpNumbers(plane, programs, runs, modules)
+    timer = OpTimer(plane, programs, runs.within(window_ps), numbers)
+    keep, keep_ici = _rows_to_keep(plane, numbers, modules)
+    barriers = _barriers(plane)
+    marks = np.append(runs.start_ps, runs.end_ps)
+    edges = np.unique(np.concatenate([marks, *barriers]))
+    busy = intervals.Coverage(edges)
+    kept, ici_parts, run_ops = [], [], np.zeros(len(runs), np.int64)
+    for whole_batch in plane.ordered_batches(OPS_LINE, timer.stats):
+        if not len(batch := whole_batch.within(window_ps)):
+            continue
+        op, (start, duration) = numbers.of(batch), device_times(batch)
+        timer.add(batch, op, start, duration)
+        batch = Events(batch.row, batch.start_ps, batch.duration_ps)
         busy.add(batch.start_ps, batch.end_ps)
-        kept.append(batch.take(np.flatnonzero(keep.take(batch.row))))
-        op_count += len(batch)
+        count_ops(runs, batch.start_ps, run_ops)
+        chosen = np.flatnonzero(keep.take(batch.row))
+        kept.append(Events(op, batch.start_ps, batch.duration_ps).take(chosen))
+        chosen = chosen[keep_ici.take(batch.row.take(chosen))]
+        columns = zip(
+            _ICI_COLUMNS, (op, batch.start_ps, batch.duration_ps, start, duration), strict=True
+        )
+        ici_parts.append({name: column.take(chosen) for name, column in columns})
         if sample:
             sample.add(batch)
     events = Events.concat(kept)
     del kept
-    rows, kind_programs, events.row = _distinct_ops(plane, events, programs, runs, modules)
-    drops = plane.events(keep=metadata["name"].matching(exactly(DROPPED_EVENT)))
-    lost = np.array(plane.lost_spans_ps(), np.int64).reshape(-1, 2)
+    used = np.flatnonzero(np.bincount(events.row, minlength=len(numbers)))
+    rows, owners, codes = numbers.describe(used)
+    kind_programs = [owners[code] for code in codes.tolist()]
+    kinds = op_kinds.classify(plane.metadata, rows, kind_programs, modules)
+    kind_of = np.full(len(numbers), -1, np.int32)
+    kind_of[used] = np.arange(len(used))
+    events.row = kind_of.take(events.row)
+    ici = arrays.concat(ici_parts, _ICI_COLUMNS)
+    ici["op"] = kinds.ici[kind_of[ici["op"]]]
+    ici = arrays.select(ici, ici["op"] >= 0)
+    times, stored_ops = timer.result(), runs.stats[SHRUNK_RUN_STAT].integers()
+    at_marks = np.searchsorted(edges, marks)
     return CoreOps(
         programs=programs,
         runs=runs,
+        run_ops=np.where(stored_ops == MISSING, run_ops, stored_ops),
         events=events,
-        kinds=op_kinds.classify(metadata, rows, kind_programs, modules),
+        kinds=kinds,
         kind_programs=kind_programs,
-        dropped=intervals.merge(
-            np.append(drops.start_ps, lost[:, 0]), np.append(drops.end_ps, lost.max(axis=1))
-        ),
-        busy_before_run_ps=busy.before,
-        op_count=op_count,
+        dropped=_dropped(plane),
+        barriers=barriers,
+        marks_ps=marks,
+        busy_ps=busy.before[at_marks],
+        barrier_ps=_idle_in_barriers(edges, busy.before, barriers)[at_marks],
+        times=times,
+        work=np.append(kinds.work, -1)[kind_of[times.numbers]],
+        ici_totals=ici_totals(kinds.ici_ops, ici),
+        ici_occurrences=ici_occurrences(kinds.ici_ops, ici),
     )
 
 
-def _runs(plane: Plane) -> tuple[list[Program], Events]:
-    runs = plane.events(MODULES_LINE).in_order()
-    rows, place = np.unique(runs.row, return_inverse=True)
-    found = []
-    for name in plane.metadata["name"].take(rows).strings():
-        match = RUN_NAME.fullmatch(name)
-        found.append(
-            Program(match[1], str(int(match[2]) % 2**64)) if match else Program(name, None)
-        )
-    codes = {program: code for code, program in enumerate(dict.fromkeys(found))}
-    runs.row = np.array([codes[program] for program in found], np.int64)[place]
-    return list(codes), runs
+def _rows_to_keep(plane: Plane, numbers: OpNumbers, modules: Modules) -> tuple[Array, Array]:
+    """The metadata rows that may be other than compute, and those of them that may be ICI.
+
+    Where an op's program is known its module can be asked now, which rules most ops out.
+    """
+    keep = op_kinds.candidates(plane.metadata)
+    keep_ici = keep.copy()
+    rows, programs, codes = numbers.describe(np.flatnonzero(keep & numbers.has_program))
+    owners = [programs[code] for code in codes.tolist()]
+    part = op_kinds.classify(plane.metadata, rows, owners, modules, describing=False).part
+    keep[rows], keep_ici[rows] = part != op_kinds.COMPUTE, part == op_kinds.ICI
+    return keep, keep_ici
 
 
-def _namer(programs: list[Program], modules: Modules) -> Callable[[int], Program]:
-    """From an op's program id, which is signed."""
-    by_id = {signed(int(p.program_id)): p for p in programs if p.program_id}
-
-    def named(program_id: int) -> Program:
-        if program_id not in by_id:
-            unsigned = program_id % 2**64
-            by_id[program_id] = Program(modules.names.get(unsigned, "?"), str(unsigned))
-        return by_id[program_id]
-
-    return named
+def _barriers(plane: Plane) -> tuple[Array, Array]:
+    """When the core waited for the others at the start of a run."""
+    found = plane.events(TRACEME_LINE, plane.metadata["name"].matching(exactly(BARRIER_EVENT)))
+    return intervals.merge(found.start_ps, found.end_ps)
 
 
-def _not_compute(plane: Plane, programs: list[Program], modules: Modules) -> Array:
-    """The metadata rows to keep. Where an op's program is known, most can be ruled out early."""
-    keep, ids = op_kinds.candidates(plane.metadata), plane.metadata["program_id"].integers()
-    rows = np.flatnonzero(keep & (ids != MISSING))
-    owners = list(map(_namer(programs, modules), ids[rows].tolist()))
-    keep[rows] = (
-        op_kinds.classify(plane.metadata, rows, owners, modules, describing=False).part
-        != op_kinds.COMPUTE
+def _dropped(plane: Plane) -> tuple[Array, Array]:
+    """When events are missing: the profiler dropped them, or their record is damaged."""
+    drops = plane.events(keep=plane.metadata["name"].matching(exactly(DROPPED_EVENT)))
+    lost = np.array(plane.lost_spans_ps(), np.int64).reshape(-1, 2)
+    return intervals.merge(
+        np.append(drops.start_ps, lost[:, 0]), np.append(drops.end_ps, lost.max(axis=1))
     )
-    return keep
 
 
-def _distinct_ops(
-    plane: Plane, events: Events, programs: list[Program], runs: Events, modules: Modules
-) -> tuple[Array, list[Program], Array]:
-    """The (metadata row, program) pairs that ran, and each event's place among them."""
-    ids = plane.metadata["program_id"].integers()
-    used = np.flatnonzero(np.bincount(events.row, minlength=len(ids)))
-    named = _namer(programs, modules)
-    if (ids[used] != MISSING).all():
-        places = np.zeros(len(ids), np.int32)
-        places[used] = np.arange(len(used))
-        return used, [named(i) for i in ids[used].tolist()], places.take(events.row)
-    # JSON has no program ids, so an op belongs to the run that it started in.
-    run = np.searchsorted(runs.start_ps, events.start_ps, side="right")
-    around = np.append(runs.row[:1] if len(runs) else 0, runs.row)[run]
-    choices = programs or [Program("?", None)]
-    pairs, place = np.unique(
-        events.row.astype(np.int64) * len(choices) + around * (ids[events.row] == MISSING),
-        return_inverse=True,
-    )
-    rows, codes = np.divmod(pairs, len(choices))
-    owners = zip(ids[rows].tolist(), codes.tolist(), strict=True)
-    return rows, [choices[code] if i == MISSING else named(i) for i, code in owners], place
+def _idle_in_barriers(edges: Array, busy_ps: Array, barriers: tuple[Array, Array]) -> Array:
+    """Time before each edge that is in a barrier and in no op. Barriers start and end on edges."""
+    in_barrier = np.diff(intervals.covered_before(*barriers, edges)) > 0
+    return arrays.running_total(np.where(in_barrier, np.diff(edges) - np.diff(busy_ps), 0))
 
 
 def reduce_core(plane: Plane, modules: Modules, with_between: bool) -> CoreSummary:
@@ -158,49 +179,53 @@ def reduce_core(plane: Plane, modules: Modules, with_between: bool) -> CoreSumma
     )
     sends = np.flatnonzero((role == op_kinds.SEND) & (collective >= 0))
     sizes = np.array([c.bytes or 0 for c in kinds.collectives], np.int64)[collective[sends]]
-    marks = core.runs.start_ps
-    parts = _parts(core, part)
-    found |= _ici_totals(ici, core.runs, found, parts["ici_ps"])
-    runs = {
-        "program": core.runs.row,
-        "start_ps": marks,
-        "duration_ps": core.runs.duration_ps,
+    marks = core.marks_ps
+    running = _parts(core, part) | {
+        "barrier_ps": core.barrier_ps,
         "sent_bytes": arrays.running_total(sizes)[
             np.searchsorted(transfers.start_ps[sends], marks)
         ],
         # One more for each drop that has begun, so that a drop with no length still shows.
         "unknown": intervals.covered_before(*core.dropped, marks)
         + np.searchsorted(core.dropped[0], marks),
-        "synced_ps": _last_ici_wait(ici, core.runs),
-        **parts,
     }
-    tables = {"occurrences": found, "totals": totals(found), "runs": runs, "ici": _ici(ici, kinds)}
+    runs = {
+        "program": core.runs.row,
+        "start_ps": core.runs.start_ps,
+        "duration_ps": core.runs.duration_ps,
+        "synced_ps": _last_ici_wait(ici, core.runs),
+        "run_ops": core.run_ops,
+    }
+    for name, total in running.items():
+        at_start, at_end = total.reshape(2, -1)
+        runs[name], runs[f"run_{name}"] = at_start, at_end - at_start
+    found |= _ici_before(ici, core.runs, found, runs["ici_ps"])
+    tables = {"occurrences": found, "totals": totals(found), "runs": runs}
     between = sample.between(plane, found) if sample else []
     core.events = Events.concat([])
     return CoreSummary(core, tables, unfinished, between)
 
 
 def _parts(core: CoreOps, part: Array) -> Columns:
-    """Each part has the time that it covers and the parts before it don't."""
-    marks = core.runs.start_ps
-    covered = [np.zeros(len(marks), np.int64)]
+    """Each part's time before each mark. Where ops overlap, the earlier part in the list has it."""
+    covered = [np.zeros(len(core.marks_ps), np.int64)]
     for last in (op_kinds.DCN, op_kinds.HOST_TRANSFER, op_kinds.ICI):
         if not (core.kinds.part == last).any():
             covered.append(covered[-1])
             continue
-        coverage = intervals.Coverage(marks)
+        coverage = intervals.Coverage(core.marks_ps)
         for first in range(0, len(part), BATCH_EVENTS):  # in pieces that stay in cache
             mine = core.events.take(
                 first + np.flatnonzero(part[first : first + BATCH_EVENTS] <= last)
             )
             coverage.add(mine.start_ps, mine.end_ps)
         covered.append(coverage.before)
-    covered.append(core.busy_before_run_ps)
+    covered.append(core.busy_ps)
     return {f"{name}_ps": covered[i + 1] - covered[i] for i, name in enumerate(STEP_PARTS[:-1])}
 
 
-def _ici_totals(ici: Events, runs: Events, found: Columns, at_runs: Array) -> Columns:
-    """The replay needs to know between which sends and recv-dones a core waited for its slice."""
+def _ici_before(ici: Events, runs: Events, found: Columns, at_runs: Array) -> Columns:
+    """The core's ICI time before each send and recv-done, which the replay needs."""
     start, total = ici.start_ps, arrays.running_total(ici.duration_ps)
     # Count from each run's own total, which has any overlap of ops taken out.
     drift = np.append(0, at_runs - total[np.searchsorted(start, runs.start_ps)])
@@ -215,14 +240,3 @@ def _last_ici_wait(ici: Events, runs: Events) -> Array:
     waits = ici.take(np.flatnonzero(ici.duration_ps > STALLED_PS))
     last = np.append(-1, waits.end_ps)[np.searchsorted(waits.start_ps, runs.end_ps)]
     return np.where(last > runs.start_ps, last, -1)
-
-
-def _ici(ici: Events, kinds: op_kinds.OpKinds) -> Columns:
-    own, size = np.flatnonzero(kinds.ici >= 0), len(kinds.ici)
-    total = np.zeros(size, np.int64)
-    np.add.at(total, ici.row, ici.duration_ps)
-    return {
-        "op": kinds.ici[own],
-        "occurrences": np.bincount(ici.row, minlength=size)[own],
-        "total_ps": total[own],
-    }

@@ -18,14 +18,20 @@ from megascale.model.tables.summary import SUMMARY
 from megascale.read.trace import (
     ALL_TIME,
     ENVIRONMENT_PLANE,
+    PEAK_FLOPS_STAT,
+    PEAK_HBM_STAT,
     SHRINK_STAT,
     SHRINK_VERSION,
+    SHRUNK_OPS_STAT,
     Plane,
+    Stat,
     Trace,
 )
 from megascale.summary.core import CoreSummary, reduce_core
+from megascale.summary.host_ops import HostOps, join_ops
 from megascale.summary.modules import Modules
-from megascale.summary.transfers import expected_transfers, host_events, host_transfers
+from megascale.summary.stored_ops import of_first_format, read_stored_ops
+from megascale.summary.transfers import expected_transfers, host_events, recorded_transfers
 from megascale.summary.window import detail_window_ps
 
 T = TypeVar("T")
@@ -39,40 +45,48 @@ def reduce_host(
     # Transfers that will all be kept can be read beside the cores, with no window to wait for.
     early = threads > 1 and expected_transfers(trace) < most_rows / 2
     with thread_pool(threads) as pool:
-        recorded = pool.submit(host_transfers, trace) if early else None
+        recorded = pool.submit(recorded_transfers, trace) if early else None
         first = next(iter(planes), None)
         reduced = pool.map(lambda n: reduce_core(planes[n], modules, n == first), planes)
-        cores = {n: core for n, core in zip(planes, reduced, strict=True) if core.scanned.op_count}
+        cores = {n: core for n, core in zip(planes, reduced, strict=True) if len(core.scanned.work)}
     if not cores:
         raise no_tpu_ops(trace)
     stats = planes[next(iter(cores))].stats()
     environment = trace.planes.get(ENVIRONMENT_PLANE)
     facts = environment.stats() if environment else {}
-    if facts.get(SHRINK_STAT, SHRINK_VERSION) != SHRINK_VERSION:
-        cause = (
-            f"this fixture has format {facts[SHRINK_STAT]}, and this release reads {SHRINK_VERSION}"
-        )
-        raise InputError(trace.file, cause, "Upgrade megascale.", "newer_format")
-    start_ns = facts.get("profile_start_time")
+    ops, merged = _ops(trace, facts, cores, modules)
     summary = HostSummary(
         host=host,
         file=trace.file,
         cores=list(cores),
         device_type=str(stats.get("device_type_string", "")) or None,
         has_megacore=stats["has_megacore"] not in (0, "0") if "has_megacore" in stats else None,
-        start_ns=start_ns if isinstance(start_ns, int) and start_ns > 0 else None,
+        start_ns=_time_ns(facts.get("profile_start_time")),
+        stop_ns=_time_ns(facts.get("profile_stop_time")),
+        recorded_host=trace.recorded_host or None,
+        peak_flops_per_s=_rate(stats.get(PEAK_FLOPS_STAT), 1e12),
+        peak_hbm_bytes_per_s=_rate(stats.get(PEAK_HBM_STAT), 1e9),
+        op_catalog=ops.catalog,
+        ici_ops=ops.ici_ops,
+        compute_is_merged=merged,
         problems=[*trace.problems, *_problems(trace, planes, cores, modules)],
     )
     _join_cores(summary, cores)
     tables = summary.tables
+    tables |= ops.tables
     rows = arrays.rows_of(tables["occurrences"])
-    window = detail_window_ps(tables["runs"], rows + expected_transfers(trace), most_rows)
-    found = recorded.result() if recorded else host_transfers(trace, window or ALL_TIME, threads)
-    tables["transfers"], summary.labels, summary.transfer_record = found
+    window = detail_window_ps(
+        tables["runs"], summary.programs, rows + expected_transfers(trace), most_rows
+    )
+    found = (
+        recorded.result() if recorded else recorded_transfers(trace, window or ALL_TIME, threads)
+    )
+    tables["transfers"], summary.labels, summary.transfer_record, unreadable = found
+    summary.problems += unreadable
     tables["host_events"] = host_events(trace)
     # The older record's size only shows once it has been read.
     window = window or detail_window_ps(
-        tables["runs"], rows + arrays.rows_of(found[0]), 2 * most_rows
+        tables["runs"], summary.programs, rows + arrays.rows_of(found.transfers), 2 * most_rows
     )
     if window:
         for name in ("occurrences", "transfers"):
@@ -82,8 +96,37 @@ def reduce_host(
     return summary
 
 
+def _ops(
+    trace: Trace, facts: dict[str, Stat], cores: dict[int, CoreSummary], modules: Modules
+) -> tuple[HostOps, bool]:
+    """The sums for each op, and whether its compute ops were merged when it was shrunk."""
+    version = facts.get(SHRINK_STAT)
+    if version == SHRINK_VERSION:
+        return read_stored_ops(trace.file, str(facts.get(SHRUNK_OPS_STAT, ""))), False
+    if version not in (None, 1):
+        cause = f"this fixture has format {version}, and this release reads up to {SHRINK_VERSION}"
+        raise InputError(trace.file, cause, "Upgrade megascale.", "newer_format")
+    ops = join_ops(trace.cores(), {n: core.scanned for n, core in cores.items()}, modules)
+    if version is None:
+        return ops, False
+    message = (
+        "This fixture has format 1, in which all compute was merged into one op, and ICI"
+        " collectives have no sizes. Shrink the capture again to keep them."
+    )
+    trace.problems.append(Problem("merged_compute", trace.file, message))
+    return of_first_format(ops), True
+
+
+def _time_ns(stat: Stat | None) -> int | None:
+    return stat if isinstance(stat, int) and stat > 0 else None
+
+
+def _rate(stat: Stat | None, unit: float) -> float | None:
+    return stat * unit if isinstance(stat, int | float) and 0 < stat < 1e9 else None
+
+
 def no_tpu_ops(trace: Trace) -> InputError:
-    """Say what the capture is instead."""
+    """The error for a file with no TPU ops, which says what the file holds instead."""
     if cut := next(
         (p for p in trace.problems if p.kind in ("truncated_file", "damaged_file")), None
     ):
@@ -106,10 +149,9 @@ def _codes(items: list[T], known: dict[T, int]) -> Array:
 
 
 def _join_cores(summary: HostSummary, cores: dict[int, CoreSummary]) -> None:
-    """Turn each core's own numbering of programs, collectives and ops into the host's."""
+    """Turn each core's own numbering of programs and collectives into the host's."""
     programs: dict = {}
     collectives: dict = {}
-    ici_ops: dict = {}
     described: dict[tuple, Collective] = {}
     parts: dict[str, list[Columns]] = {}
     for number, core in cores.items():
@@ -117,7 +159,6 @@ def _join_cores(summary: HostSummary, cores: dict[int, CoreSummary]) -> None:
         codes = {
             "program": _codes(core.scanned.programs, programs),
             "collective": _codes([c.key for c in kinds.collectives], collectives),
-            "op": _codes(kinds.ici_ops, ici_ops),
         }
         # A core whose capture lacks a collective's recv-done knows less of it.
         described |= {c.key: c for c in kinds.collectives if c.recv_op or c.key not in described}
@@ -128,7 +169,7 @@ def _join_cores(summary: HostSummary, cores: dict[int, CoreSummary]) -> None:
         core.tables.clear()
         for op in core.between:
             summary.between.append(replace(op, collective=int(codes["collective"][op.collective])))
-    summary.programs, summary.ici_ops = list(programs), list(ici_ops)
+    summary.programs = list(programs)
     summary.collectives = [described[key] for key in collectives]
     summary.tables = {name: arrays.concat(tables) for name, tables in parts.items()}
 

@@ -10,7 +10,7 @@ from megascale.hlo import proto
 from megascale.hlo.dcn import Rendezvous, dcn_collectives
 from megascale.hlo.ici import IciMatch, ici_collective
 from megascale.hlo.model import Computation, Instruction, Module
-from megascale.hlo.origin import Origin, collective_origin
+from megascale.hlo.origin import Origin, collective_origin, origin
 from megascale.read.trace import HLO_STAT, METADATA_PLANE, Trace
 
 RUN_NAME = re.compile(r"(.*)\((-?[0-9]{1,20})\)", re.DOTALL)
@@ -19,11 +19,12 @@ _PARSING = threading.Lock()  # so that hosts read side by side parse a module on
 
 
 class ModuleFacts:
-    """A module's answers, kept because every core of every host asks the same questions."""
+    """What we look up in a module. It is cached, since every core of every host asks the same."""
 
     def __init__(self, module: Module):
         self.module = module
         self._origins: dict[str, Origin] = {}
+        self._op_origins: dict[str, Origin] = {}
         self._ici: dict[str, IciMatch | None] = {}
 
     @cached_property
@@ -38,6 +39,11 @@ class ModuleFacts:
         if collective.name not in self._origins:
             self._origins[collective.name] = collective_origin(self.module, collective)
         return self._origins[collective.name]
+
+    def op_origin(self, name: str) -> Origin:
+        if name not in self._op_origins:
+            self._op_origins[name] = origin(self.module, *self.ops[name])
+        return self._op_origins[name]
 
     def ici(self, name: str) -> IciMatch | None:
         if name not in self._ici:
@@ -92,6 +98,7 @@ class Modules:
         self._sources = dict(files)
         self._dump = dump
         self._found: dict[int | None, ModuleFacts | None] = {}
+        self.opened: dict[tuple[str, int | None], ModuleFacts] = {}  # by name and program id
         self.names: dict[int, str] = {}
         self.unexplained: set[str] = set()  # modules with DCN ops that the dump doesn't hold
         if plane := trace.planes.get(METADATA_PLANE):
@@ -107,10 +114,10 @@ class Modules:
             if program_id not in self._found:
                 source = None if program_id is None else self._sources.get(program_id)
                 self._found[program_id] = _parse(_Proto(source())) if source else None
-            if own := self._found[program_id]:
-                return own
             likely = (f for f in self._dump if f.module.name == name or f.module.is_fragment)
-            found = next((facts for facts in likely if facts.explains(ran)), None)
-            if self._dump and not found and any(op.is_transfer for op in ran):
+            found = self._found[program_id] or next((f for f in likely if f.explains(ran)), None)
+            if found:
+                self.opened[name, program_id] = found
+            elif self._dump and any(op.is_transfer for op in ran):
                 self.unexplained.add(name)
             return found

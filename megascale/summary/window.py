@@ -1,18 +1,29 @@
 """Bound a summary's size by keeping single occurrences and transfers for only part of the time."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from megascale._common import arrays
 from megascale._common.arrays import Columns
+from megascale.model.collective import Program
 
 _FEWEST_RUNS = 5
 
 
-def detail_window_ps(runs: Columns, rows: float, most_rows: int) -> tuple[int, int] | None:
+def detail_window_ps(
+    runs: Columns, programs: Sequence[Program], rows: float, most_rows: int
+) -> tuple[int, int] | None:
     """Some runs from the middle, where hosts are likeliest to overlap. None if all will fit."""
     if rows <= most_rows or not len(runs["core"]):
         return None
-    dominant = runs["program"] == np.bincount(runs["program"], runs["duration_ps"]).argmax()
-    starts = runs["start_ps"][dominant & (runs["core"] == runs["core"][dominant][0])]
+    runs = arrays.select(runs, runs["core"] == runs["core"][0])
+    module = np.unique([p.module for p in programs], return_inverse=True)[1][runs["program"]]
+    # Leave each module's longest run out, so that one long evaluation doesn't pass for the step.
+    longest = np.zeros(module.max() + 1)
+    np.maximum.at(longest, module, runs["duration_ps"])
+    dominant = module == (np.bincount(module, runs["duration_ps"]) - longest).argmax()
+    starts = runs["start_ps"][dominant]
     kept = max(int(len(starts) * most_rows / rows), _FEWEST_RUNS)
     first = (len(starts) - kept) // 2
     if first < 1:

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from megascale.model.tables.schema import flag, integer
+from megascale.model.tables.schema import flag, integer, real
 
 OP_TIMES = ("send_ps", "send_done_ps", "recv_ps", "recv_done_ps")
 STEP_PARTS = ("dcn_stall", "host_transfer", "ici", "compute", "idle")
@@ -11,6 +11,7 @@ HOST_EVENTS = ("dma_mapping", "memory_copies")
 _CORE = integer("core", "The number of the core's plane.", bits=32)
 _COLLECTIVE = integer("collective", "A place in the summary's `collectives`.")
 _COUNT = integer("occurrences", "How many times the core ran it.")
+_OP = integer("op", "A row of the summary's `op_catalog`.", bits=32)
 _START, _END = integer("start_ps", "Its start."), integer("end_ps", "Its end.")
 
 _TABLES = {
@@ -25,7 +26,28 @@ _TABLES = {
         integer("op", "A place in the summary's `ici_ops`."),
         _COUNT,
         integer("total_ps", "The sum over occurrences."),
+        # The rest are about the whole collective, and are in the row of the op that starts it.
+        integer("whole", "Occurrences that have both their start and their end in the capture."),
+        integer("exposed_ps", "Their time inside the collective's own ops."),
+        integer("in_flight_ps", "Their time from the first op's start to the last op's end."),
+        integer("matched", "Those of them that another core of the host also recorded."),
+        integer("late_ps", "How much longer those held this core than the core held least."),
     ],
+    # A row for each op in the summary's `op_catalog`, in its order, summed over the host's cores.
+    "ops": [
+        integer("occurrences", "How many times it ran."),
+        integer("self_ps", "Its time, less that of the ops inside it."),
+        real("run_occurrences", "How many times it ran in a mean whole run of its module."),
+        real("run_ps", "Its self time in such a run."),
+    ],
+    # A row for each kernel whose events each state their own cost, summed over the host's cores.
+    "kernel_costs": [
+        _OP,
+        real("flops", "The sum over occurrences."),
+        real("bytes_accessed", "The sum over occurrences."),
+    ],
+    # A row for each core and each of the host's costliest compute ops.
+    "core_ops": [_CORE, _OP, _COUNT, integer("self_ps", "Its time, less the ops inside it.")],
     # A row for each run of a module. Running totals make a step the difference of two rows.
     "runs": [
         _CORE,
@@ -36,6 +58,14 @@ _TABLES = {
         integer("unknown", "A running total that grows wherever trace buffers were dropped."),
         integer("synced_ps", "The end of the run's last wait for its slice, or -1."),
         *(integer(f"{part}_ps", "Time in this part before the run.") for part in STEP_PARTS[:-1]),
+        integer("barrier_ps", "Idle time in `barrier-cores` before the run."),
+        *(
+            integer(f"run_{part}_ps", "Time in this part during the run.")
+            for part in (*STEP_PARTS[:-1], "barrier")
+        ),
+        integer("run_sent_bytes", "What the core sent to other slices during the run."),
+        integer("run_unknown", "Not 0 if trace buffers were dropped during the run."),
+        integer("run_ops", "How many ops started during the run."),
     ],
     # A row for each time that a core ran a DCN collective.
     "occurrences": [

@@ -1,0 +1,50 @@
+"""What each op of a capture is: its name, category, scope and cost.
+
+A summary holds the catalog as one JSON text. Hosts that ran the same programs have the same
+text, so they share it in memory, and it is parsed once for all of them.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from megascale._common import arrays
+from megascale.model.tables.ops import CATALOG
+from megascale.model.tables.schema import from_columns
+
+Cell = str | Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None
+
+
+class _Column(msgspec.Struct):
+    """Many ops have the same scope or cost, so each distinct value is stored once."""
+
+    values: list[Cell]
+    codes: list[Annotated[int, msgspec.Meta(ge=0, le=2**31)]]
+
+
+def encode_catalog(columns: Mapping[str, Sequence[Cell]]) -> str:
+    stored = {}
+    for name in CATALOG.names:
+        known: dict[Cell, int] = {}
+        codes = [known.setdefault(value, len(known)) for value in columns[name]]
+        stored[name] = _Column(list(known), codes)
+    return msgspec.json.encode(stored).decode()
+
+
+def decode_catalog(text: str) -> pa.Table:
+    """Raises ValueError if the text is not a catalog."""
+    stored = msgspec.json.decode(text, type=dict[str, _Column])
+    columns = {}
+    for field in CATALOG:
+        kind = str if field.type == pa.string() else int
+        column = stored.get(field.name)
+        if not column or not all(isinstance(value, kind | None) for value in column.values):
+            raise ValueError(f"its column {field.name} is missing or of the wrong type")
+        if max(column.codes, default=-1) >= len(column.values):
+            raise ValueError(f"its column {field.name} lacks some values")
+        codes = arrays.to_arrow(np.array(column.codes, np.int64))
+        columns[field.name] = arrays.column(column.values, kind).take(codes)
+    return from_columns(CATALOG, columns)

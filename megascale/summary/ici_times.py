@@ -1,0 +1,124 @@
+"""Time each in-slice (ICI) collective: how long it held a core, was in flight, and waited."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from megascale._common import arrays
+from megascale._common.arrays import Array, Columns
+from megascale.model.summary import IciOp
+from megascale.model.tables.schema import as_views
+from megascale.model.tables.summary import SUMMARY
+
+_CLOCK_SKEW_PS = 10_000_000  # a host's chips agree within a few microseconds
+_TIME_BITS = 44  # of a sort key that holds a collective and a time in ns: 4.9 hours
+
+
+def ici_occurrences(ops: Sequence[IciOp], events: Columns) -> Columns:
+    """A row for each time that a core ran a whole collective, by collective and then time.
+
+    `events` are the core's ICI ops in order. In both tables, `op` is a place in `ops`; a
+    collective goes by the op that starts it.
+    """
+    place = {op.key: index for index, op in enumerate(ops)}
+    starts = [place[op.module, op.program_id, op.start_op] for op in ops]
+    collective = np.array(starts, np.int64)[events["op"]]
+    order = arrays.stable_order(collective)
+    events, collective = arrays.select(events, order), collective[order]
+
+    def in_phase(*phases: str) -> Array:
+        return np.array([op.phase in phases for op in ops], bool)[events["op"]]
+
+    # A synchronous op is its own first and last. A start op needs the next edge to be its done op.
+    edges = np.flatnonzero(in_phase("", "start", "done"))
+    last = np.where(in_phase("")[edges], edges, np.append(edges[1:], edges[-1:]))
+    whole = in_phase("", "start")[edges] & in_phase("", "done")[last]
+    whole &= collective[edges] == collective[last]
+    first, last = edges[whole], last[whole]
+    start, duration = events["device_start_ps"], events["device_duration_ps"]
+    held = arrays.running_total(duration)
+    exposed = held[last + 1] - held[first]
+    return {
+        "op": collective[first],
+        "end_ps": events["start_ps"][last] + events["duration_ps"][last],
+        "exposed_ps": exposed,
+        "in_flight_ps": np.maximum(start[last] + duration[last] - start[first], exposed),
+    }
+
+
+def _late_times(cores: Mapping[int, Columns]) -> dict[int, Array]:
+    """For each core's occurrences, how long it waited for a late chip; -1 where unknown.
+
+    A collective ends at about the same time on all its chips, and the chip that came last waited
+    for nobody. So whatever a core spent beyond the quickest core's time was spent waiting.
+    `op` must number collectives alike on every core.
+    """
+    reference = max(cores.values(), key=arrays.rows_of)
+    size = arrays.rows_of(reference)
+    if len(cores) < 2 or not size:
+        return {core: np.full(len(own["op"]), -1) for core, own in cores.items()}
+    origin_ps = int(reference["end_ps"].min())
+
+    def keys(own: Columns) -> Array:
+        time_ns = np.clip((own["end_ps"] - origin_ps) // 1000, 0, 2**_TIME_BITS - 1)
+        return own["op"] << _TIME_BITS | time_ns
+
+    reference = arrays.select(reference, np.argsort(keys(reference), kind="stable"))
+    least, seen = reference["exposed_ps"].copy(), np.zeros(size, np.int64)
+    reference_keys, matches = keys(reference), {}
+    for core, own in cores.items():
+        twin = arrays.nearest(reference_keys, keys(own))
+        reach = np.maximum(own["in_flight_ps"], reference["in_flight_ps"][twin]) + _CLOCK_SKEW_PS
+        same = own["op"] == reference["op"][twin]
+        same &= np.abs(own["end_ps"] - reference["end_ps"][twin]) <= reach
+        np.minimum.at(least, twin[same], own["exposed_ps"][same])
+        seen[twin[same]] += 1
+        matches[core] = twin, same
+    return {
+        core: np.where(same & (seen[twin] > 1), cores[core]["exposed_ps"] - least[twin], -1)
+        for core, (twin, same) in matches.items()
+    }
+
+
+def ici_totals(ops: Sequence[IciOp], events: Columns) -> Columns:
+    """A row for each op. `events` are as for `ici_occurrences`."""
+    return {
+        "occurrences": np.bincount(events["op"], minlength=len(ops)),
+        "total_ps": _sums(events["op"], events["duration_ps"], len(ops)),
+    }
+
+
+def join_ici(
+    ops: Mapping[int, Sequence[IciOp]], totals: Mapping[int, Columns], found: Mapping[int, Columns]
+) -> tuple[list[IciOp], Columns]:
+    """The host's ICI ops and its `ici` table, from each core's ops, totals and occurrences."""
+    described: dict[tuple, IciOp] = {}
+    for op in (op for own in ops.values() for op in own):
+        # A core whose capture lacks a start op knows less of its done op.
+        if op.key not in described or op.start_op != op.name:
+            described[op.key] = op
+    place = {key: code for code, key in enumerate(described)}
+    codes = {core: np.array([place[op.key] for op in own], np.int64) for core, own in ops.items()}
+    late = _late_times({core: own | {"op": codes[core][own["op"]]} for core, own in found.items()})
+    parts = []
+    for core, own in found.items():
+        summed = {
+            "whole": np.ones(len(own["op"]), np.int64),
+            "exposed_ps": own["exposed_ps"],
+            "in_flight_ps": own["in_flight_ps"],
+            "matched": late[core] >= 0,
+            "late_ps": np.maximum(late[core], 0),
+        }
+        sums = {name: _sums(own["op"], v, len(ops[core])) for name, v in summed.items()}
+        # Continuous profiling lists an op once in each record, so a core may have it twice.
+        distinct, row = np.unique(codes[core], return_inverse=True)
+        sums = {name: _sums(row, v, len(distinct)) for name, v in (sums | totals[core]).items()}
+        sums |= {"op": distinct, "core": np.full(len(distinct), core)}
+        parts.append(as_views(SUMMARY["ici"], sums))
+    return list(described.values()), arrays.concat(parts)
+
+
+def _sums(code: Array, values: Array, size: int) -> Array:
+    total = np.zeros(size, np.int64)
+    np.add.at(total, code, values.astype(np.int64, copy=False))
+    return total
