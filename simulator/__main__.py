@@ -5,14 +5,17 @@ import inspect
 import json
 from collections.abc import Callable
 from dataclasses import astuple, fields
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
-from simulator import PROGRAMS, Job, draw, large, simulate
-from simulator.job import HOST_RECORDS, Fault
+from simulator import PROGRAMS, Job, draw, draw_messy, large, simulate
+from simulator.job import BARRIERS, HOST_RECORDS, Fault
+from simulator.mess import Mess
 from simulator.samples import describe, write_samples
 
-_FAULTS = {fault.__name__: fault for fault in get_args(Fault)}
+# Job's fields that hold a list, each with its option and the kinds of thing that it can hold.
+_LISTS = {"faults": ("--fault", get_args(Fault)), "mess": ("--mess", get_args(Mess))}
 _LARGE: tuple[Callable[..., large.Written], ...] = (
     large.many_ops,
     large.many_actions,
@@ -23,21 +26,24 @@ _LARGE: tuple[Callable[..., large.Written], ...] = (
 _JOB_OPTIONS: dict[str, dict[str, Any]] = {
     "program": {"choices": PROGRAMS},
     "host_records": {"choices": HOST_RECORDS},
+    "barrier": {"choices": BARRIERS},
     "link_gbps": {"type": float},
     "chunk_bytes": {"type": int},
     "dropped_buffers": {"type": int, "nargs": "+", "metavar": "HOST"},
 }
 
 
-def _fault(text: str) -> Fault:
+def _item(kinds: tuple[type, ...], text: str) -> Fault | Mess:
+    """Read `Name:value,value` as one of `kinds`."""
+    by_name = {kind.__name__: kind for kind in kinds}
     name, _, values = text.partition(":")
-    if name not in _FAULTS:
-        raise argparse.ArgumentTypeError(f"choose from {', '.join(_FAULTS)}")
-    fault = _FAULTS[name](*json.loads(f"[{values}]"))
-    for field, value in zip(fields(fault), astuple(fault), strict=True):
-        if not isinstance(value, int | float if field.type is float else int):
+    if name not in by_name:
+        raise argparse.ArgumentTypeError(f"choose from {', '.join(by_name)}")
+    item = by_name[name](*json.loads(f"[{values}]"))
+    for field, value in zip(fields(item), astuple(item), strict=True):
+        if not isinstance(value, int | float if field.type is float else field.type):
             raise argparse.ArgumentTypeError(f"{value!r} is no {field.name}")
-    return fault
+    return item
 
 
 def _option(name: str) -> str:
@@ -55,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
 
     run = command("run", "Write one job's capture, and print its truth.")
     for field in fields(Job):
-        if field.name != "faults":
+        if field.name not in _LISTS:
             reading: dict[str, Any] = {"type": type(field.default)}
             if isinstance(field.default, bool):
                 reading = {"action": argparse.BooleanOptionalAction}
@@ -63,12 +69,13 @@ def _parser() -> argparse.ArgumentParser:
             run.add_argument(
                 _option(field.name), default=field.default, help="default: %(default)s", **reading
             )
-    forms = (f"{name}:{','.join(f.name for f in fields(kind))}" for name, kind in _FAULTS.items())
-    run.add_argument(
-        "--fault", dest="faults", type=_fault, action="append", default=[], help="; ".join(forms)
-    )
+    for name, (option, kinds) in _LISTS.items():
+        forms = "; ".join(f"{k.__name__}:{','.join(f.name for f in fields(k))}" for k in kinds)
+        read = partial(_item, kinds)
+        run.add_argument(option, dest=name, type=read, action="append", default=[], help=forms)
     drawn = command("draw", "Write a random job's capture, and print its truth.")
     drawn.add_argument("--seed", type=int, default=0)
+    drawn.add_argument("--messy", action="store_true", help="add checkpoints, evals and the like")
     for writer in (run, drawn):
         writer.add_argument("--gzip", action="store_true")
         writer.add_argument("--hosts", type=int, nargs="+", help="write only these hosts")
@@ -92,7 +99,11 @@ def _execute(command: str, folder: Path, **options: Any) -> None:
     elif command in ("run", "draw"):
         writing = {name: options.pop(name) for name in ("gzip", "hosts")}
         options = {name: tuple(v) if isinstance(v, list) else v for name, v in options.items()}
-        run = simulate(Job(**options) if command == "run" else draw(**options))
+        if command == "run":
+            job = Job(**options)
+        else:
+            job = draw_messy(options["seed"]) if options["messy"] else draw(options["seed"])
+        run = simulate(job)
         run.write(folder, **writing)
         print(describe(run), end="")
     else:

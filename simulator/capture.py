@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from functools import lru_cache
 from pathlib import Path
 
-from simulator.device_planes import device_planes
+from simulator.device_planes import device_planes, program_ids
 from simulator.host_planes import action_graph, cpu_plane
 from simulator.job import Job
 from simulator.program import Program
@@ -50,12 +50,13 @@ def _planes(
     job: Job, program: Program, host: int, timeline: Timeline, window: Window
 ) -> Iterator[Plane]:
     metadata = Plane(0, "/host:metadata")
-    stats: dict[str, Value] = {"program_id": Unsigned(program.program_id)}
-    # On one slice the proto would hold DCN ops that never ran.
-    if job.embed_hlo and job.slices > 1:
-        devices = job.hosts_per_slice * program.chip.devices_per_host
-        stats["Hlo Proto"] = _retargeted(program.proto, job.slices, devices)
-    metadata.event_id(f"{program.name}({program.program_id})", "", stats, program.program_id)
+    for program_id in program_ids(job, program):
+        stats: dict[str, Value] = {"program_id": Unsigned(program_id)}
+        # On one slice the proto would hold DCN ops that never ran.
+        if job.embed_hlo and job.slices > 1:
+            devices = job.hosts_per_slice * program.chip.devices_per_host
+            stats["Hlo Proto"] = _retargeted(program.proto, job.slices, devices)
+        metadata.event_id(f"{program.name}({program_id})", "", stats, program_id)
     yield metadata
     yield from device_planes(job, program, host, timeline, window)
     yield action_graph(job, program, host, timeline, window)

@@ -75,6 +75,11 @@ class _Engine:
         alone = ("compute", "callback", "while")
         self.meetings = [n for n, slot in enumerate(program.slots) if slot.role not in alone]
         self.waits_ps = np.zeros_like(plan.op_ps)
+        self.start_waits_ps = np.zeros_like(plan.idle_ps)
+        self.start_span = self.devices if job.barrier == "job" else self.slice_size
+        self.start_barriers: dict[tuple[int, int], _Barrier] = defaultdict(
+            lambda: _Barrier(self.start_span)
+        )
         self.finished = 0
         self.processes = [self._device(device) for device in range(self.devices)]
 
@@ -95,6 +100,15 @@ class _Engine:
         elapsed_ps = self.plan.op_ps[device].cumsum(axis=1) + self.plan.idle_ps[device][:, None]
         base_ps = free_ps = 0
         for run in range(self.job.runs):
+            if self.job.barrier != "none":
+                launch_ps = base_ps + int(self.plan.idle_ps[device, run])
+                barrier = self.start_barriers[device // self.start_span, run]
+                self._join(barrier, launch_ps)
+                if barrier.missing:
+                    barrier.waiting.append(device)
+                    yield device
+                self.start_waits_ps[device, run] = barrier.last_ps - launch_ps
+                base_ps += barrier.last_ps - launch_ps
             first, waits_ps = (device * self.job.runs + run) * self.exchanges, []
             for slot, end_ps in zip(slots, elapsed_ps[run, self.meetings].tolist(), strict=True):
                 now_ps = ready_ps = base_ps + end_ps
@@ -201,12 +215,13 @@ class _Engine:
 
         durations = self.plan.op_ps + self.waits_ps
         advances = durations.copy()
-        advances[:, :, 0] += self.plan.idle_ps
+        advances[:, :, 0] += self.plan.idle_ps + self.start_waits_ps
         op_end = advances.reshape(self.devices, -1).cumsum(axis=1).reshape(advances.shape)
         sent = array(self.sent_start), array(self.sent_end)
         shifts = np.array([route.shift for route in self.plan.routes], np.int64)
         senders = (np.arange(self.devices)[:, None, None] - shifts * self.slice_size) % self.devices
         return Timeline(
+            launch=(op_end - durations)[:, :, :1] - self.start_waits_ps[:, :, None],
             op_start=op_end - durations,
             op_end=op_end,
             overhead_start=array(self.to_host_start) - self.plan.overhead_ps,

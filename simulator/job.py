@@ -1,8 +1,13 @@
 """What to simulate. A host is its number: slice x hosts_per_slice + worker."""
 
 from dataclasses import dataclass
+from typing import TypeVar
+
+from simulator.mess import Checkpoint, CopiedFile, Eval, ExtraWork, Mess, OtherRun
 
 HOST_RECORDS = ("action_graph", "transport", "both", "none")
+BARRIERS = ("none", "slice", "job")
+_M = TypeVar("_M")
 
 
 @dataclass(frozen=True)
@@ -16,10 +21,11 @@ class SlowChip:
 
 @dataclass(frozen=True)
 class LateLaunch:
-    """One host starts every step late, as after a slow input pipeline."""
+    """One host starts late in one step of each `every`, as after a slow input pipeline."""
 
     host: int
     delay_ms: float
+    every: int = 1
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,8 @@ class Job:
     steps: int = 4  # whole steps in each host's capture
     seed: int = 0
     faults: tuple[Fault, ...] = ()
+    mess: tuple[Mess, ...] = ()
+    barrier: str = "none"  # the cores that wait for each other in barrier-cores before a run
 
     compute_scale: float = 1.0  # stretches compute ops, as a larger batch would
     link_gbps: float | None = None  # the chip's usual machine when None
@@ -94,6 +102,7 @@ class Job:
     host_records: str = "action_graph"
     chunk_bytes: int | None = None  # record each transfer in pieces of this size
     embed_hlo: bool = True
+    build: int = 0  # another build of the same code has other program ids
     one_chip: bool = False
     dropped_buffers: tuple[int, ...] = ()  # hosts that lose part of a step's device events
 
@@ -104,11 +113,34 @@ class Job:
             raise ValueError("link_efficiency must be above 0 and at most 1")
         if self.host_records not in HOST_RECORDS:
             raise ValueError(f"host_records must be one of {', '.join(HOST_RECORDS)}")
+        if self.barrier not in BARRIERS:
+            raise ValueError(f"barrier must be one of {', '.join(BARRIERS)}")
         if self.dropped_buffers and self.steps < 2:
             raise ValueError("dropped buffers cost a step: simulate 2 or more")
         self.check_hosts([*self.dropped_buffers, *(getattr(f, "host", 0) for f in self.faults)])
         if any(getattr(fault, "factor", 1) <= 0 for fault in self.faults):
             raise ValueError("a fault's factor must be above 0")
+        self._check_mess()
+
+    def _check_mess(self) -> None:
+        for mess in self.mess:
+            match mess:
+                case Checkpoint(run=run) | Eval(run=run) if not 0 <= run < self.runs:
+                    raise ValueError(f"there is no run {run} among {self.runs}")
+                case Checkpoint(only_host=int(host)) | OtherRun(replaces=host):
+                    self.check_hosts([host])
+                case CopiedFile(original, replaces):
+                    self.check_hosts([original, replaces])
+                case ExtraWork(slice_id) if not 0 <= slice_id < self.slices:
+                    raise ValueError(f"there is no slice {slice_id} among {self.slices}")
+
+    def mess_of(self, kind: type[_M]) -> list[_M]:
+        return [mess for mess in self.mess if isinstance(mess, kind)]
+
+    @property
+    def lost_hosts(self) -> set[int]:
+        """The hosts whose own file is not in the folder."""
+        return {mess.replaces for mess in self.mess if isinstance(mess, OtherRun | CopiedFile)}
 
     def check_hosts(self, hosts: list[int]) -> None:
         for host in hosts:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simulator import job as jobs
+from simulator import mess
 from simulator.job import Job
 from simulator.program import Exchange, Program
 from simulator.units import MS, US
@@ -84,13 +85,14 @@ def make_plan(job: Job, program: Program) -> Plan:
     latency_ps = job.latency_us * US * noise("latency", 2 * job.transfer_noise, len(paths))
     rates = np.full(job.hosts, link_gbps(job, program) * job.link_efficiency / 8000)
 
+    _add_mess(job, program, op_ps, idle_ps)
     for fault in job.faults:
         chance = stream(job, type(fault).__name__)
         match fault:
             case jobs.SlowChip(host, factor, core):
                 op_ps[host * cores + core % cores][:, computes] *= factor
-            case jobs.LateLaunch(host, delay_ms):
-                idle_ps[host * cores : (host + 1) * cores] += delay_ms * MS
+            case jobs.LateLaunch(host, delay_ms, every):
+                idle_ps[host * cores : (host + 1) * cores, ::every] += delay_ms * MS
             case jobs.SlowLink(host, factor):
                 rates[host] *= factor
             case jobs.MovingPauses(pause_ms, every):
@@ -112,3 +114,30 @@ def make_plan(job: Job, program: Program) -> Plan:
         latency_ps=latency_ps.astype(np.int64),
         link_bytes_per_ps=rates,
     )
+
+
+def _add_mess(job: Job, program: Program, op_ps: np.ndarray, idle_ps: np.ndarray) -> None:
+    """Change the ops' times and the idle time before each run, in place."""
+    cores = program.chip.devices_per_host
+    computes = np.array([slot.role == "compute" for slot in program.slots])
+    hosts = np.arange(len(op_ps)) // cores
+    for item in job.mess:
+        chance = stream(job, type(item).__name__)
+        match item:
+            case mess.Checkpoint(run, pause_ms, only_host, spread):
+                pauses_ps = pause_ms * MS * (1 - spread * chance.random(job.hosts))
+                if only_host is not None:
+                    pauses_ps[np.arange(job.hosts) != only_host] = 0
+                idle_ps[:, run] += pauses_ps[hosts]
+            case mess.Eval():
+                idle_ps[:, item.runs(job.runs)] += item.total_ms * MS
+            case mess.TwoCompilations(factor):
+                op_ps[:, 1::2, computes] *= factor
+            case mess.UnevenLoad(sigma, share):
+                loaded = chance.random(len(program.ops)) < share
+                stretched = computes & loaded[[slot.op for slot in program.slots]]
+                load = np.exp(sigma * chance.standard_normal((*idle_ps.shape, 1)))
+                op_ps[..., stretched] *= load
+    # `with_extra_op` has put that op first, with no cost of its own.
+    for extra in job.mess_of(mess.ExtraWork):
+        op_ps[hosts // job.hosts_per_slice == extra.slice_id, :, 0] += extra.op_ms * MS

@@ -4,7 +4,7 @@ import lzma
 import re
 import zlib
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -101,6 +101,15 @@ def load(source: str | Synthetic, dcn: bool = True) -> Program:
     program = Program(module.name, program_id, CHIPS[chip], text, proto)
     _Unroller(module, program, dcn).run(module.computations[module.entry])
     return program
+
+
+def with_extra_op(program: Program) -> Program:
+    """The program with one more fusion at its start. The plan sets its cost on each device."""
+    text = "%extra_fusion = f32[8]{0} fusion(f32[8]{0} %extra), kind=kLoop, calls=%extra_work"
+    op = Op("extra_fusion", text, "loop fusion", "jit(train_step)/extra_work/mul", "")
+    moved = [s._replace(link=s.link + 1) if s.role == "while" else s for s in program.slots]
+    slots = [Slot(len(program.ops), "compute", 0), *moved]
+    return replace(program, ops=[*program.ops, op], slots=slots)
 
 
 class _Unroller:

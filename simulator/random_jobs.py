@@ -7,9 +7,10 @@ so some jobs land in another regime or on a threshold.
 import math
 import random
 from dataclasses import replace
+from typing import NamedTuple
 
 from simulator import job as jobs
-from simulator.job import Fault, Job
+from simulator.job import Fault, Job, Synthetic
 from simulator.plan import routes
 from simulator.program import PROGRAMS, load
 from simulator.units import MS, NS
@@ -23,13 +24,31 @@ _AIMS = {
     "bandwidth_bound": 3,
     "no_dcn": 1,
 }
-_MOST_WORK = 20_000  # keeps a draw near a second
+# Bounds on a job's transfers and ops. Simulating the usual job takes about a second.
+_MOST_WORK, _MOST_WORK_IF_SMALL = 20_000, 3000
 
 
-def draw(seed: int) -> Job:
+class Drawn(NamedTuple):
+    job: Job
+    step_ms: float  # a rough estimate, without the faults
+
+
+def draw(seed: int, small: bool = False) -> Job:
+    """A random job with no mess. `small` ones are quicker, and some have made-up programs."""
     chance = random.Random(seed)
-    [aim] = chance.choices(list(_AIMS), list(_AIMS.values()))
-    job = _draw_shape(chance, aim, seed)
+    return draw_job(chance, draw_aim(chance), seed, small).job
+
+
+def draw_aim(chance: random.Random) -> str:
+    """The verdict that a job is meant to have."""
+    return chance.choices(list(_AIMS), list(_AIMS.values()))[0]
+
+
+def draw_job(
+    chance: random.Random, aim: str, seed: int, small: bool, steps: tuple[int, int] = (3, 8)
+) -> Drawn:
+    """`steps` are the fewest and the most whole steps in the capture."""
+    job = _draw_shape(chance, aim, seed, small, steps)
     program = load(job.program, job.slices > 1)
     efficiency = chance.uniform(0.25, 0.45 if aim == "slow_network" else 0.9)
     sent_bytes = sum(route.size_bytes for route in routes(program, job.slices))
@@ -48,9 +67,9 @@ def draw(seed: int) -> Job:
         "straggler": (0.5 * flight_ms, 30 * flight_ms),
         "no_dcn": (compute_ms + ici_ms, 4 * compute_ms + ici_ms),
     }[aim]
-    scale = max((_log_uniform(chance, low_ms, high_ms) - ici_ms) / compute_ms, 0.05)
+    scale = max((log_uniform(chance, low_ms, high_ms) - ici_ms) / compute_ms, 0.05)
     step_ms = scale * compute_ms + ici_ms + flight_ms
-    return replace(
+    job = replace(
         job,
         faults=_draw_faults(chance, aim, job, step_ms),
         compute_scale=scale,
@@ -68,36 +87,47 @@ def draw(seed: int) -> Job:
         chunk_bytes=8 << 20 if chance.random() < 0.3 else None,
         embed_hlo=chance.random() < 0.7,
         one_chip=chance.random() < 0.12,
-        dropped_buffers=(chance.randrange(job.hosts),) if chance.random() < 0.12 else (),
     )
+    if chance.random() < 0.12 and job.steps > 1:
+        job = replace(job, dropped_buffers=(chance.randrange(job.hosts),))
+    return Drawn(job, step_ms)
 
 
-def _log_uniform(chance: random.Random, low: float, high: float) -> float:
+def log_uniform(chance: random.Random, low: float, high: float) -> float:
     return math.exp(chance.uniform(math.log(low), math.log(high)))
 
 
-def _draw_shape(chance: random.Random, aim: str, seed: int) -> Job:
+def _draw_shape(
+    chance: random.Random, aim: str, seed: int, small: bool, steps: tuple[int, int]
+) -> Job:
     """The slices come first, and then a program and a length that are quick enough on them."""
     slices = 1 if aim == "no_dcn" else chance.choice((2, 2, 2, 3, 3, 3, 4, 4, 4, 6, 8, 16))
     while True:
+        if small and slices > 1:  # few small jobs fit many slices, so those are drawn again too
+            slices = chance.choice((2, 3, 3, 4, 4, 6))
+        source: str | Synthetic = chance.choice(list(PROGRAMS))
+        if small and chance.random() < 0.05:
+            sizes = chance.randint(1, 3), chance.choice((6, 12, 24))
+            source = Synthetic(*sizes, buffer_bytes=chance.choice((8, 48)) << 20)
         job = Job(
-            chance.choice(list(PROGRAMS)),
+            source,
             slices=slices,
             hosts_per_slice=chance.choice((1, 1, 2, 2, 4)),
-            steps=chance.randint(3, 8),
+            steps=chance.randint(*steps),
             stagger_steps=chance.randint(0, 2),
             seed=seed,
         )
         program = load(job.program, slices > 1)
         per_run = len(routes(program, slices)) + len(program.slots) / 20
-        if job.hosts * program.chip.devices_per_host * job.runs * per_run <= _MOST_WORK:
+        work = job.hosts * program.chip.devices_per_host * job.runs * per_run
+        if work <= (_MOST_WORK_IF_SMALL if small else _MOST_WORK):
             return job
 
 
 def _draw_faults(chance: random.Random, aim: str, job: Job, step_ms: float) -> tuple[Fault, ...]:
     """At most one fault of one host, and one of the whole job. Outside its aim, it is small."""
     host, faults = chance.randrange(job.hosts), []
-    size = _log_uniform(chance, *((0.04, 1) if aim == "straggler" else (0.003, 0.04)))
+    size = log_uniform(chance, *((0.04, 1) if aim == "straggler" else (0.003, 0.04)))
     slow_chip = jobs.SlowChip(host, 1 + 1.5 * size, chance.randrange(4))
     late_launch = jobs.LateLaunch(host, size * step_ms)
     rate = chance.uniform(0.15, 0.8) if aim == "slow_link" else chance.uniform(0.9, 0.99)
@@ -109,7 +139,7 @@ def _draw_faults(chance: random.Random, aim: str, job: Job, step_ms: float) -> t
     if chance.random() < 0.35:
         program = load(job.program)
         transfers = len(routes(program, max(job.slices, 2))) * program.chip.devices_per_host
-        cost_ms = _log_uniform(chance, 0.02, 0.4) * step_ms
+        cost_ms = log_uniform(chance, 0.02, 0.4) * step_ms
         choices = [
             jobs.MovingPauses(cost_ms),
             jobs.TailLatency(2 * cost_ms, chance.uniform(0.3, 1.5) / (transfers * job.hosts)),

@@ -1,7 +1,7 @@
 """The captures in sample_profiles/."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 
 from simulator.job import Job, SlowChip, SlowLink
@@ -27,9 +27,13 @@ SAMPLES = {
 def describe(run: Run) -> str:
     """A run's truth and its job, as JSON."""
     job = asdict(run.job)
-    job["faults"] = [{"kind": type(fault).__name__, **asdict(fault)} for fault in run.job.faults]
+    for name in ("faults", "mess"):
+        job[name] = [{"kind": type(x).__name__, **asdict(x)} for x in getattr(run.job, name)]
+    names = [field.name for field in fields(run.truth) if field.repr]
+    names += ["step_ms_without_fault", "step_ms_with_double_bandwidth"]
+    truth = {name: getattr(run.truth, name) for name in names}
     label = "Simulated timing: nothing here was measured on a TPU."
-    return json.dumps({"note": label, **asdict(run.truth), "job": job}, indent=1) + "\n"
+    return json.dumps({"note": label, **truth, "job": job}, indent=1) + "\n"
 
 
 def write_samples(folder: Path) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 class Timeline:
     """Instants in picoseconds, each array [device, run, ...]."""
 
+    launch: np.ndarray  # [..., 1]: the run starts, and waits in any barrier until its first op
     op_start: np.ndarray  # [..., slot]
     op_end: np.ndarray
     overhead_start: np.ndarray  # [..., exchange]; it ends at to_host_start
@@ -23,7 +24,7 @@ class Timeline:
 
     @property
     def run_start(self) -> np.ndarray:
-        return self.op_start[:, :, 0]
+        return self.launch[:, :, 0]
 
     @property
     def run_end(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The right answers for a simulated job, from what the simulator knows and a capture doesn't."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,15 +19,13 @@ _DCN_ROLES = ("send", "recv", "send-done", "recv-done")
 
 @dataclass(frozen=True)
 class Truth:
-    """Times are simulated: means a step, over the whole steps of every traced core."""
+    """Times are simulated: means a step, over the regular steps of every traced core."""
 
     kind: str
     hosts: tuple[str, ...]
     margin: float | None  # how far, as a share, the nearest figure is from changing the verdict
     nearest: str  # that figure and its threshold
     step_ms: float
-    step_ms_without_fault: float  # without any of them
-    step_ms_with_double_bandwidth: float
     fault_costs_ms: tuple[float, ...]  # of each of `job.faults`, the others left in
     dcn_stall_ms: float
     in_flight_ms: float
@@ -37,6 +35,18 @@ class Truth:
     cores_per_host: int
     clock_offsets_ms: dict[str, float]  # the host's clock less the true one
     capture_starts_ms: dict[str, float]  # the true time of offset 0 in the host's file
+    lost_hosts: tuple[str, ...]  # whose file is replaced by a copy, or by one of another run
+    job: Job = field(repr=False)
+    step_ms_of: Callable[[Job], float] = field(repr=False, compare=False)
+
+    # Each of these simulates the job again, so it waits until it is asked for.
+    @property
+    def step_ms_without_fault(self) -> float:
+        return self.step_ms_of(replace(self.job, faults=()))
+
+    @property
+    def step_ms_with_double_bandwidth(self) -> float:
+        return self.step_ms_of(replace(self.job, link_gbps=2 * self.link_gbps))
 
 
 class _Test(NamedTuple):
@@ -46,8 +56,8 @@ class _Test(NamedTuple):
     hosts: tuple[int, ...] = ()
 
 
-def step_ms(timeline: Timeline, whole: np.ndarray) -> float:
-    return float(np.diff(timeline.run_start, axis=1)[whole].mean() / MS)
+def step_ms(timeline: Timeline, weights: np.ndarray) -> float:
+    return float(np.average(np.diff(timeline.run_start, axis=1), weights=weights) / MS)
 
 
 def find_truth(
@@ -55,22 +65,22 @@ def find_truth(
     program: Program,
     timeline: Timeline,
     windows: list[Window],
-    whole: np.ndarray,
+    weights: np.ndarray,
     step_ms_of: Callable[[Job], float],
 ) -> Truth:
-    """`whole` marks the steps that count, and `step_ms_of` times them in a changed job."""
+    """`weights` says how much each step counts, and `step_ms_of` times them in a changed job."""
     cores, link = program.chip.devices_per_host, link_gbps(job, program)
-    step = step_ms(timeline, whole)
+    step = step_ms(timeline, weights)
     costs = tuple(
         step - step_ms_of(replace(job, faults=job.faults[:n] + job.faults[n + 1 :]))
         for n in range(len(job.faults))
     )
     dcn = [slot.role in _DCN_ROLES for slot in program.slots]
     stalls = (timeline.op_end - timeline.op_start)[:, :-1, dcn].sum(axis=2)
-    stall = float(stalls[whole].mean() / MS)
+    stall = float(np.average(stalls, weights=weights) / MS)
     host_bytes = cores * sum(route.size_bytes for route in routes(program, job.slices))
     wire = host_bytes * 8 / link * NS / MS
-    in_flight = _in_flight_ms(timeline, whole, cores)
+    in_flight = _in_flight_ms(timeline, weights > 0, cores)
 
     tests, otherwise = _host_tests(job, costs, step), "no_dcn"
     if program.exchanges:
@@ -100,8 +110,6 @@ def find_truth(
         margin=margin,
         nearest=nearest,
         step_ms=step,
-        step_ms_without_fault=step_ms_of(replace(job, faults=())),
-        step_ms_with_double_bandwidth=step_ms_of(replace(job, link_gbps=2 * link)),
         fault_costs_ms=costs,
         dcn_stall_ms=stall,
         in_flight_ms=in_flight,
@@ -111,6 +119,9 @@ def find_truth(
         cores_per_host=cores,
         clock_offsets_ms={n: w.clock_offset_ps / MS for n, w in zip(names, windows, strict=True)},
         capture_starts_ms={n: w.start_ps / MS for n, w in zip(names, windows, strict=True)},
+        lost_hosts=tuple(names[host] for host in sorted(job.lost_hosts)),
+        job=job,
+        step_ms_of=step_ms_of,
     )
 
 
@@ -134,6 +145,8 @@ def _in_flight_ms(timeline: Timeline, whole: np.ndarray, cores: int) -> float:
     per_step = []
     for host in range(len(whole) // cores):
         own, runs = timeline.of_host(host, cores), np.flatnonzero(whole[host * cores])
+        if not len(runs):
+            continue
         directions = (own.sent_start, own.sent_end), (own.received_start, own.received_end)
         busy_ps = max(_union_ps(start[:, runs], end[:, runs]) for start, end in directions)
         per_step.append(busy_ps / len(runs) / MS)

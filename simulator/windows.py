@@ -1,10 +1,12 @@
 """Which part of a run each host's capture holds."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from simulator.job import Job
+from simulator.job import Job, LateLaunch
+from simulator.mess import Checkpoint, Eval, TwoCompilations
 from simulator.plan import stream
 from simulator.program import Program
 from simulator.timeline import Timeline
@@ -40,7 +42,7 @@ def choose_window(job: Job, host: int, timeline: Timeline) -> Window:
     last = first + job.steps + 1
 
     def inside(run: int, low: float, high: float) -> int:
-        start_ps, end_ps = timeline.run_start[:, run].max(), timeline.run_end[:, run].min()
+        start_ps, end_ps = timeline.op_start[:, run, 0].max(), timeline.run_end[:, run].min()
         return int(start_ps + chance.uniform(low, high) * (end_ps - start_ps))
 
     start_ps, stop_ps = inside(first, 0.05, 0.95), inside(last, 0.05, 0.95)
@@ -63,3 +65,29 @@ def whole_steps(window: Window, timeline: Timeline, traced: int) -> np.ndarray:
     whole = after_first[:, :-1] & seen[:, 1:] & ~window.touches_drop(starts[:, :-1], starts[:, 1:])
     whole[traced:] = False
     return whole
+
+
+def regular_steps(job: Job, whole: np.ndarray) -> np.ndarray:
+    """Those of the `whole` steps that no one-off pause or eval touches."""
+    regular = whole.copy()
+    once = [*job.mess_of(Checkpoint), *(item for item in job.mess_of(Eval) if not item.every)]
+    for item in once:
+        # It falls in the step that ends at its run. If hosts pause for different times, those
+        # that are back first wait for the others in the next step.
+        uneven = isinstance(item, Checkpoint) and (item.spread or item.only_host is not None)
+        regular[:, max(item.run - 1, 0) : item.run + 1 if uneven else item.run] = False
+    return regular
+
+
+def cycle_weights(job: Job, steps: np.ndarray) -> np.ndarray:
+    """[core, run]: a weight for each of the marked steps, for means over the long run.
+
+    If something recurs every few steps, a capture seldom holds a whole number of its cycles. These
+    weights give each place in the cycle the same share.
+    """
+    periods = [fault.every for fault in job.faults if isinstance(fault, LateLaunch)]
+    periods += [item.every or 1 for item in job.mess_of(Eval)]
+    periods += [2 for item in job.mess_of(TwoCompilations) if item.factor != 1]
+    place = np.arange(steps.shape[1]) % math.lcm(*periods)
+    seen = np.bincount(place, steps.sum(axis=0))
+    return steps / np.maximum(seen, 1)[place]

@@ -56,7 +56,7 @@ class Plane:
     def __init__(self, number: int, name: str, stats: Mapping[str, Value] | None = None):
         self.events = 0
         self._stat_ids: dict[str, int] = {}
-        self._event_ids: dict[str, int] = {}
+        self._event_ids: dict[tuple[str, Value | None], int] = {}
         self._lines = [encode(1, number), encode(2, name)]
         self._metadata = [encode(6, self._stat(*stat)) for stat in (stats or {}).items()]
 
@@ -74,13 +74,14 @@ class Plane:
         stats: Mapping[str, Value] | None = None,
         key: int | None = None,
     ) -> int:
-        if name not in self._event_ids:
-            self._event_ids[name] = key = key or len(self._event_ids) + 1
+        known = name, (stats or {}).get("program_id")  # two programs may have ops of one name
+        if known not in self._event_ids:
+            self._event_ids[known] = key = key or len(self._event_ids) + 1
             parts = [encode(1, key), encode(2, name)]
             parts += [encode(4, display_name)] if display_name else []
             parts += [encode(5, self._stat(*stat)) for stat in (stats or {}).items()]
             self._metadata.append(encode(4, encode(1, key) + encode(2, b"".join(parts))))
-        return self._event_ids[name]
+        return self._event_ids[known]
 
     def add_line(self, number: int, name: str, *tables: Events, timestamp_ns: int = 0) -> None:
         """The tables' events are merged in order of time."""
