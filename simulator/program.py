@@ -173,7 +173,7 @@ class _Unroller:
         number = self.exchange_numbers[key]
         self._add(op, f"host {op.opcode}", op.opcode, TRANSFER_OP_PS, number, kind, shift)
 
-    def _ici(self, op: Instruction, operand: Instruction | None, found: ici.IciCollective) -> None:
+    def _ici(self, op: Instruction, operand: Instruction | None, found: ici.IciMatch) -> None:
         pending, times_ps = self.open_ici[found.kind], self.program.ici_ps
         if found.phase == "done":
             # A fused -done reaches its start only through other ops: take the oldest.

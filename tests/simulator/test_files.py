@@ -12,6 +12,7 @@ import pytest
 
 from megascale.hlo import dcn, proto, text
 from megascale.hlo.dump import load_dump
+from megascale.model.groups import parse_groups
 from simulator import HostOverhead, Job, Synthetic, large, simulate
 from simulator.__main__ import main
 from simulator.samples import SAMPLES
@@ -143,7 +144,7 @@ def test_event_names_and_the_proto_name_the_same_devices(tmp_path, program):
     named, embedded = ({c.name: c.target for c in dcn.dcn_collectives(ops)} for ops in sources)
     assert named == embedded
     everyone = {s * 100_000 + device for s in range(1, 6) for device in range(8)}
-    assert {dcn.parse_target(target).devices for target in named.values()} == {frozenset(everyone)}
+    assert {parse_groups(target).devices for target in named.values()} == {frozenset(everyone)}
 
 
 def xprof_table(path, scratch):
