@@ -13,10 +13,15 @@ from megascale._common.errors import InputError
 
 _PACKAGE = Path(__file__).parents[1]
 _SPACES = re.compile(r"(\[(?:\\.|[^\]\\])*\]|\\.)| +")
+# How Python, C++ and the runtimes start the line that reports an exception.
+_RAISED = (
+    r"(?:(?-i:[a-zA-Z]Error|Exception)[:(]|terminated with exception:|what\(\):"
+    r"|Execution of replica \d+ failed:)[^\n]*\s*\Z"
+)
 
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:
-    """Any case, and a space stands for any white space, so that a wrapped line still matches."""
+    """Ignore case, and let a space match any white space, so that a wrapped line still matches."""
     return re.compile(
         _SPACES.sub(lambda m: m[1] or r"(?:\s*+)", pattern), re.IGNORECASE | re.MULTILINE
     )
@@ -35,6 +40,7 @@ class Signature:
     lead_fields: Sequence[str] = ()
     constants: dict[str, str] = field(default_factory=dict)
     cases: Sequence[dict[str, str]] = ()
+    raised: bool = False
     unless: str | None = None
     not_after: str | None = None
     family: str | None = None
@@ -57,15 +63,18 @@ class Signature:
         return list(map(compile_pattern, self.lead_fields))
 
     def is_excluded(self, lead: str, message: str) -> bool:
-        return bool(
-            (self.unless and _cached(self.unless).search(message))
-            or (self.not_after and _cached(self.not_after).search(lead))
-        )
+        """`lead` is the text before the match, and `message` runs from the match to its end."""
+        if self.raised and not _cached(_RAISED).search(lead):
+            return True
+        if self.not_after and _cached(self.not_after).search(lead):
+            return True
+        return bool(self.unless and _cached(self.unless).search(message))
 
     def choose(self, fields: dict[str, str], message: str) -> str:
+        """The id of the entry that fits this match."""
         for case in self.cases:
             text = fields.get(case["field"], "") if "field" in case else message
-            if _cached(case["when"]).search(text):
+            if _cached(case["when"]).search(text) and _cached(case.get("also", "")).search(message):
                 return case["entry"]
         return self.entry
 
@@ -80,7 +89,7 @@ class Catalog:
 
     @property
     def keywords(self) -> list[str]:
-        """With each long word once more before an escape, for a phrase that grep has coloured."""
+        """All keywords. grep's colour codes split a phrase, so its long words are added too."""
         phrases = {keyword.lower() for s in self.signatures for keyword in s.keywords}
         words = {word for phrase in phrases if " " in phrase for word in phrase.split()}
         return sorted(phrases | {f"{word}\x1b" for word in words if len(word) > 5})
@@ -96,7 +105,7 @@ def built_in() -> Catalog:
 
 
 def load(extra_files: Sequence[str] = ()) -> Catalog:
-    """The built-in catalog, after the user's own signatures and remedies."""
+    """The built-in catalog plus the user's own files, whose entries win."""
     own = Catalog({}, [])
     for file in extra_files:
         try:
@@ -109,9 +118,10 @@ def load(extra_files: Sequence[str] = ()) -> Catalog:
 
 
 def check(catalog: Catalog) -> None:
-    """Compile what is otherwise compiled on first use. An entry id with a colon is a bare fact."""
+    """Raise an error if a signature has a bad pattern or keyword, or names an unknown entry."""
     for signature in catalog.signatures:
         extras = (signature.unless, signature.not_after, *(c["when"] for c in signature.cases))
+        extras += tuple(case.get("also") for case in signature.cases)
         for pattern in (signature.pattern, *signature.fields, *signature.lead_fields, *extras):
             compile_pattern(pattern or "")
         keywords = signature.keywords
@@ -123,7 +133,7 @@ def check(catalog: Catalog) -> None:
 
 
 def _extend(catalog: Catalog, data: dict[str, Any]) -> None:
-    """A key that names one of the file's [sources] or [shared] values takes that value."""
+    """Add one file, resolving its `like` keys in [shared] and its `source` keys in [sources]."""
     sources, shared = data.get("sources", {}), data.get("shared", {})
 
     def expand(table: dict[str, Any]) -> dict[str, Any]:
