@@ -64,7 +64,7 @@ def decode(
     if draft_file:
         options.say(f"haltdecode: {bug_report.write(result, draft_file)}")
     sys.stdout.write(formats.render(result, form))
-    raise click.exceptions.Exit(options.FAULT_FOUND if result.findings else 0)
+    raise click.exceptions.Exit(options.exit_status(result))
 
 
 @click.command()

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from megascale._common.command import UNUSABLE
 from megascale._common.text import one_line
 
 if TYPE_CHECKING:
     from haltdecode.model.findings import Problem
+    from haltdecode.model.outcome import Outcome
 
 FAULT_FOUND = 1
 _MAX_WARNINGS = 20
@@ -31,6 +33,14 @@ def or_stdin(given: tuple[str, ...]) -> list[str]:
     if not given and is_interactive():
         raise click.UsageError("Give a file or a folder of logs, or pipe a log in.")
     return list(given) or ["-"]
+
+
+def exit_status(result: "Outcome") -> int:
+    """A scrape in which we know no metric shows nothing, so it alone can't give a clean result."""
+    if result.findings:
+        return FAULT_FOUND
+    unusable = {problem.file for problem in result.problems if problem.kind == "unknown_metrics"}
+    return UNUSABLE if unusable.issuperset(result.files) else 0
 
 
 def say(message: str) -> None:

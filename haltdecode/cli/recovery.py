@@ -73,12 +73,12 @@ def plan(
     if verify:
         verdict = verify_node(result, readings)
         sys.stdout.write(recovery.render(verdict, form))
-        is_clear = verdict.may_return
+        status = 0 if verdict.may_return else options.FAULT_FOUND
     else:
         limits = Limits(max_nodes, fleet_size or len(readings.racks) or None, recovered)
         sys.stdout.write(recovery.render(make_plan(result, limits, scheduler), form))
-        is_clear = not result.findings
-    raise click.exceptions.Exit(0 if is_clear else options.FAULT_FOUND)
+        status = options.exit_status(result)
+    raise click.exceptions.Exit(status)
 
 
 @click.command(context_settings={"show_default": True})

@@ -1,5 +1,6 @@
 """Count how often a fault happened, when one fault prints many lines into several logs."""
 
+import math
 from collections import defaultdict
 
 from haltdecode.model.clock import gap_s
@@ -14,7 +15,11 @@ _NEW_PROCESS_GAP_S = 5
 
 
 def bursts(events: list[Event], gap: float) -> list[list[Event]]:
-    """dmesg and syslog hold the same faults on different clocks, so only the fullest one counts."""
+    """Split events at pauses of over `gap` seconds.
+
+    dmesg and syslog hold the same faults on different clocks, so only the clock with the most
+    bursts is used.
+    """
     clocks = defaultdict(list)
     for event in events:
         clocks[event.time.clock if event.time else None].append(event)
@@ -42,6 +47,7 @@ def _split(events: list[Event], gap: float) -> list[list[Event]]:
 
 
 def counted(entry: Entry, events: list[Event], gap: float = FAILURE_GAP_S) -> Incident:
+    """One incident for all these events, which counts how many separate times they came."""
     incident, split = Incident.of(entry, events), bursts(events, gap)
     incident.count = len(split)
     incident.evidence[1:1] = [burst[0].evidence[0] for burst in split[1:4]]
@@ -50,12 +56,19 @@ def counted(entry: Entry, events: list[Event], gap: float = FAILURE_GAP_S) -> In
 
 
 def are_near(ones: list[Event], others: list[Event]) -> bool:
-    """True unless the clocks show that the two were always far apart."""
-    gaps = [
-        max(before, after)
-        for one in ones
-        for other in others
-        if (before := gap_s(one.last_time, other.time)) is not None
-        and (after := gap_s(other.last_time, one.time)) is not None
-    ]
-    return not gaps or min(gaps) <= FAILURE_GAP_S
+    """Whether two faults happened close together, or their clocks can't show that they didn't."""
+    is_comparable = False
+    for is_wall in (True, False):
+        spans = sorted(
+            (event.time.seconds, (event.last_time or event.time).seconds, side)
+            for side, events in enumerate((ones, others))
+            for event in events
+            if event.time and event.time.is_wall == is_wall
+        )
+        ends: dict[int, float] = {}  # the latest so far, of each side
+        for start, end, side in spans:
+            if start - ends.get(1 - side, -math.inf) <= FAILURE_GAP_S:
+                return True
+            ends[side] = max(end, ends.get(side, end))
+        is_comparable |= len(ends) == 2
+    return not is_comparable

@@ -1,10 +1,12 @@
-"""Findings from DCGM's diagnostics and health watches. They name GPUs only by index."""
+"""Findings from DCGM's diagnostics and health watches, which name a GPU only by its index."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from haltdecode.gpu import boards
+from haltdecode.gpu.devices import Device
 from haltdecode.gpu.xid import Entries
 from haltdecode.model.incidents import Incident
 from haltdecode.model.readings import Check
@@ -16,6 +18,8 @@ _PREREQUISITE = re.compile(
     re.IGNORECASE,
 )
 _BY_SEVERITY = {"2": "drain_node", "6": "reset_gpu"}  # DCGM's isolate and reset
+_LINK_DOWN = re.compile(r"GPU \d+'s NvLink link (\d+) is currently down", re.IGNORECASE)
+# The entry for a health watch: the first whose pattern is in the watch's name and message.
 _WATCHES = (
     (r"remap\w* fail|fail\w*[^.]*remap|row.remap.failure", "remap_failed"),
     (r"pending", "remap_pending"),
@@ -23,21 +27,28 @@ _WATCHES = (
     (r"^memory.*(?:double.bit|uncontained|uncorrectable|faulty)", "ecc_uncorrected"),
     (r"^memory.*single.bit", "ecc_rising"),
     (r"^pcie", "pcie_replays"),
+    (r"^nvlink.*currently down", "nvlink_down"),
     (r"^nvlink", "nvlink_errors"),
     (r"^thermal", "thermal"),
     (r"^power.*(?:throttl|violation|clocks event)", "hardware_slowdown"),
 )
 
 
-def incidents(checks: list[Check], entries: Entries) -> Iterator[Incident]:
+def incidents(
+    checks: list[Check], hosts: dict[str, list[Device]], entries: Entries
+) -> Iterator[Incident]:
     reports = defaultdict(list)
     for check in checks:
         reports[check.origin.source, check.origin.host, check.tool].append(check)
-    for (_, _, tool), own in reports.items():
-        yield from (_diagnostic if tool == "diag" else _health)(own, entries)
+    for (_, host, tool), own in reports.items():
+        if tool == "diag":
+            yield from _diagnostic(own, entries)
+        else:
+            yield from _health(own, {d.model for d in hosts.get(host, []) if d.model}, entries)
 
 
 def _is_prerequisite(check: Check) -> bool:
+    """Whether a test failed because of how the machine is set up, and not because of a GPU."""
     if check.error_id or check.error_severity:
         return check.error_id == _PERSISTENCE_MODE or check.error_severity == _CONFIGURATION
     is_deployment = check.category == "Deployment"
@@ -78,16 +89,32 @@ def _diagnostic(checks: list[Check], entries: Entries) -> Iterator[Incident]:
         )
 
 
-def _health(checks: list[Check], entries: Entries) -> Iterator[Incident]:
+def _health(checks: list[Check], models: set[str], entries: Entries) -> Iterator[Incident]:
     fired = [check for check in checks if check.status != "healthy"]
-    for check in [check for check in fired if check.name != "Overall Health"] or fired:
+    watches = [check for check in fired if check.name != "Overall Health"] or fired
+    is_wired = any(map(boards.is_always_linked, models))
+    # DCGM calls the links of a PCIe card down if it has no bridge, which most such cards don't.
+    unbridged = set() if is_wired else _without_links(watches)
+    for check in watches:
         text = f"{check.name} {check.message}"
         name = next(
             (name for pattern, name in _WATCHES if re.search(pattern, text, re.I)), "health"
         )
         entry = entries[name]
-        if check.status == "failure" and entry.severity != "failure":
+        if name == "nvlink_down" and check.gpu_index in unbridged:
+            if models:
+                continue
+            entry = entries["nvlink_unbridged"]
+        elif check.status == "failure" and entry.severity != "failure":
             entry = replace(entry, severity="failure", action="drain_node", rank=18)
         fields = _fields([check]) | {"health": check.status}
         fields["watch"] = fields.pop("tests")
         yield Incident(entry, check.origin.host, fields, [check.evidence])
+
+
+def _without_links(watches: list[Check]) -> set[str | None]:
+    """The GPUs that have every link down. DCGM lists only those that are down, from link 0."""
+    down: dict[str | None, set[int]] = defaultdict(set)
+    for check in watches:
+        down[check.gpu_index].update(map(int, _LINK_DOWN.findall(check.message)))
+    return {gpu for gpu, links in down.items() if len(links) > 1 and max(links) == len(links) - 1}

@@ -62,7 +62,7 @@ def not_covered(readings: Readings, fleet: Fleet) -> list[str]:
 
 
 def history(fleet: Fleet) -> list[str]:
-    """Past errors and repairs that are no fault today."""
+    """Notes on past errors and finished repairs, which are not faults today."""
     said = []
     for device in fleet.devices:
         past = [f"{s} {shown(s, value)}" for s in memory.HISTORY if (value := device.latest(s))]
@@ -71,4 +71,6 @@ def history(fleet: Fleet) -> list[str]:
             said.append(
                 f"{name} on {device.host} has past errors or repairs to watch: {', '.join(past)}."
             )
-    return said[:3] + [f"So have {count(len(said) - 3, 'more GPU')}."] * (len(said) > 3)
+    if len(said) > 3:
+        said[3:] = [f"There are past errors or repairs on {count(len(said) - 3, 'more GPU')}."]
+    return said

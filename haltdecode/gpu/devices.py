@@ -1,4 +1,7 @@
-"""Join all evidence on a GPU's UUID, or else its host and PCI address. Never on its index."""
+"""Gather all the evidence about each GPU.
+
+A GPU is known by its UUID, or else by its host and PCI address. Its index can change at any boot.
+"""
 
 import re
 from collections import defaultdict
@@ -18,7 +21,7 @@ _SHOWN = ("pci", "uuid", "model", "serial", "driver", "firmware")
 
 
 def address(pci: str | None) -> str | None:
-    """One spelling for 0000:3b:00, 00000000:3B:00.0 and 3b:00.0."""
+    """Give 0000:3b:00, 00000000:3B:00.0 and 3b:00.0 one spelling."""
     match = _PCI.fullmatch((pci or "").lower())
     return f"{int(match[1] or '0', 16):04x}:{match[2]}:{match[3]}" if match else None
 
@@ -37,8 +40,17 @@ class Device:
     events: list[Event] = field(default_factory=list)
     is_named: bool = False
 
+    @property
+    def model(self) -> str:
+        """nvidia-smi's name for it, or else lspci's. Empty if it is not known."""
+        return self.labels.get("model") or self.labels.get("pci_name", "")
+
+    @property
+    def is_in_vm(self) -> bool:
+        return self.labels.get("virtualization", "None").lower() in ("pass-through", "vgpu")
+
     def having(self, *signals: str) -> list[Sample]:
-        """In order of time where all have one, else of their files' names."""
+        """The samples with all these signals, in order of time, or else of their files' names."""
         found = [s for s in self.samples if all(signal in s.values for signal in signals)]
         if all(sample.time for sample in found):
             found.sort(key=lambda sample: sample.time or ())
@@ -48,13 +60,13 @@ class Device:
         return next((sample.values[signal] for sample in reversed(self.having(signal))), None)
 
     def series(self, signal: str) -> list[list[Sample]]:
-        """Samples that can be put in order: those with times, and those without."""
+        """Split the samples into those with times and those without, which can't be compared."""
         timed = sorted((s for s in self.having(signal) if s.time), key=lambda s: s.time or ())
         untimed = [sample for sample in self.having(signal) if not sample.time]
         return [part for part in (timed, untimed) if len(part) > 1]
 
     def growth(self, signal: str) -> Growth | None:
-        """None without two snapshots. A fall is a counter that was cleared, not a recovery."""
+        """How much a counter rose, or None without two snapshots. A fall means it was cleared."""
         found = []
         for samples in self.series(signal):
             steps = [max(0, b.values[signal] - a.values[signal]) for a, b in pairwise(samples)]
@@ -63,20 +75,20 @@ class Device:
         return max(found, key=lambda growth: growth.amount, default=None)
 
     def identity(self) -> dict[str, str]:
-        names = (
-            _SHOWN if self.labels.keys() & {"uuid", "pci"} else (*_SHOWN, "gpu_index", "interface")
-        )
+        names = list(_SHOWN)
+        if not self.labels.keys() & {"uuid", "pci"}:
+            names += ["gpu_index", "interface"]
         return {name: self.labels[name] for name in names if name in self.labels}
 
     def own(self, incident: Incident) -> Incident:
-        """A logged incident, with all that is known of its GPU."""
+        """Add this GPU's host and identity to an incident from a log."""
         incident.host, incident.fields = self.host, self.identity() | incident.fields
         return incident
 
     def incident(
         self, entry: Entry, samples: list[Sample], *signals: str, **fields: str
     ) -> Incident:
-        """Quotes these signals from the given samples, with their values in the last."""
+        """Make an incident that quotes these signals. Its fields are the last sample's values."""
         last, quoted = samples[-1], [*samples[:2], *samples[2:][-1:]]
         evidence = [s.evidence[name] for s in quoted for name in signals if name in s.evidence]
         printed = {
@@ -94,43 +106,45 @@ def shown(signal: str, value: float) -> str:
 
 
 class Fleet:
+    """Every GPU in the evidence, with its samples and its events from the kernel log."""
+
     def __init__(self, readings: Readings):
         self.devices: list[Device] = []
+        self.drivers: dict[str, str] = {}  # the version that each host's kernel loaded last
         self._known: dict[tuple[object, ...], Device] = {}
         self._owners: dict[tuple[str, str | None], list[Device]] = defaultdict(list)
-        identities = [event for event in readings.events if event.entry == "gpu:identity"]
-        # UUIDs first, so that evidence with only an address finds the GPU that has one.
-        for event in identities:
-            self._device(
-                event.host, event.fields, bool(event.wrapper.host) or event.source.is_named
-            )
-        for has_uuid in (True, False):
-            for sample in readings.gpus:
-                if ("uuid" in sample.labels) == has_uuid:
-                    origin = sample.origin
-                    is_named = bool(origin.own_host) or origin.source.is_named
-                    self._device(
-                        origin.host, sample.labels, is_named, origin.source
-                    ).samples.append(sample)
-        order = {id(sample): at for at, sample in enumerate(readings.gpus)}
-        for device in self.devices:
-            device.samples.sort(key=lambda sample: order[id(sample)])
-        # A slot may have held several GPUs: each Xid is of the one that its log named last.
-        named: dict[tuple[object, ...], dict[str, str]] = {}
-        drivers = {}
+        # UUIDs come first, so that evidence with only an address finds the GPU that has one.
         for event in readings.events:
+            if event.entry == "gpu:identity":
+                is_named = bool(event.wrapper.host) or event.source.is_named
+                self._device(event.host, event.fields, is_named)
+        self._add_samples(readings.gpus)
+        self._add_events(readings.events)
+        for device in self.devices:
+            if device.host in self.drivers:
+                device.labels.setdefault("driver", self.drivers[device.host])
+
+    def _add_samples(self, samples: list[Sample]) -> None:
+        owners = {}
+        for sample in sorted(samples, key=lambda sample: "uuid" not in sample.labels):
+            origin = sample.origin
+            is_named = bool(origin.own_host) or origin.source.is_named
+            owners[id(sample)] = self._device(origin.host, sample.labels, is_named, origin.source)
+        for sample in samples:
+            owners[id(sample)].samples.append(sample)
+
+    def _add_events(self, events: list[Event]) -> None:
+        """A slot may have held several GPUs. An Xid belongs to the one that its log named last."""
+        named: dict[tuple[object, ...], dict[str, str]] = {}
+        for event in events:
             slot = (event.source, event.host, address(event.fields.get("pci")))
             if event.entry == "gpu:identity":
                 named[slot] = {"uuid": event.fields["uuid"]}
             elif event.entry == "gpu:driver":
-                drivers[event.host] = event.fields["driver"]
+                self.drivers[event.host] = event.fields["driver"]
             elif event.entry in ("gpu:xid", "gpu:lost", "gpu:amd"):
                 labels = {"pci": event.fields["pci"]} if "pci" in event.fields else {}
                 self._device(event.host, labels | named.get(slot, {}), False).events.append(event)
-        self.drivers = drivers
-        for device in self.devices:
-            if device.host in drivers:
-                device.labels.setdefault("driver", drivers[device.host])
 
     def at(self, host: str, pci: str | None) -> Device | None:
         return next(reversed(self._owners.get((host, address(pci)), [])), None) if pci else None
@@ -155,7 +169,7 @@ class Fleet:
         if is_named and not device.is_named:
             device.host, device.is_named = host, True
         device.labels = labels | device.labels
-        if slot := slot or address(device.labels.get("pci")):
-            owners = self._owners[host, slot]
-            owners += [device] * (device not in owners)
+        slot = slot or address(device.labels.get("pci"))
+        if slot and device not in self._owners[host, slot]:
+            self._owners[host, slot].append(device)
         return device

@@ -1,7 +1,7 @@
-"""Kernel-log faults other than Xids: NVSwitch, PCIe AER, IOMMU and amdgpu."""
+"""Faults in the kernel log other than Xids: NVSwitch, PCIe (AER), IOMMU and AMD GPU errors."""
 
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 
 from haltdecode.gpu import thresholds
 from haltdecode.gpu.bursts import APPLICATION_GAP_S, counted
@@ -56,7 +56,7 @@ def _grouped(events: list[Event], entry: str, *names: str) -> list[list[Event]]:
 
 
 def _may_be_ours(event: Event) -> bool:
-    """Disks and Wi-Fi print the same lines."""
+    """Whether the device could matter to a GPU job. Disks and Wi-Fi print the same lines."""
     driver, vendor = event.fields.get("reporter", _BRIDGE), event.fields.get("pci_id", "")[:4]
     return driver == _BRIDGE or bool(_OUR_DRIVERS.fullmatch(driver)) or vendor in _OUR_VENDORS
 
@@ -74,7 +74,7 @@ def _identified(incident: Incident, fleet: Fleet) -> Incident:
 
 
 def _aer(events: list[Event], fleet: Fleet, entries: Entries) -> list[Incident]:
-    """Each error prints a notice and then its detail. The notices count only where alone."""
+    """Each PCIe error prints a notice and then details. A notice counts only if it has none."""
     groups = _grouped(events, "gpu:aer")
     detailed = {(own[0].host, own[0].fields["pci"]) for own in groups}
     hosts = {host for host, _ in detailed}
@@ -86,12 +86,18 @@ def _aer(events: list[Event], fleet: Fleet, entries: Entries) -> list[Incident]:
     for own in filter(lambda own: _may_be_ours(own[0]), groups):
         severe = [e for e in own if e.fields["aer_severity"].lower().startswith("un")]
         fatal = [e for e in severe if "non" not in e.fields["aer_severity"].lower()]
-        if severe or _is_burst(own):
-            name = "aer_fatal" if fatal else "aer_uncorrected" if severe else "aer_burst"
-            incident = counted(entries[name], fatal or severe or own)
-            incident.fields.setdefault("pci", incident.fields.get("port", ""))
-            incident.fields["errors"] = str(max(map(_total, _by_log(fatal or severe or own))))
-            found.append(_identified(incident, fleet))
+        if fatal:
+            name, worst = "aer_fatal", fatal
+        elif severe:
+            name, worst = "aer_uncorrected", severe
+        elif _is_burst(own):
+            name, worst = "aer_burst", own
+        else:
+            continue
+        incident = counted(entries[name], worst)
+        incident.fields.setdefault("pci", incident.fields.get("port", ""))
+        incident.fields["errors"] = str(max(map(_total, _by_log(worst))))
+        found.append(_identified(incident, fleet))
     return found
 
 
@@ -107,14 +113,16 @@ def _by_log(events: list[Event]) -> list[list[Event]]:
 
 
 def _is_burst(events: list[Event]) -> bool:
+    """Whether any log has AER_BURST errors within the window. Errors with no time all count."""
     for own in _by_log(events):
-        for at, first in enumerate(own):
-            near = [
-                e
-                for e in own[at:]
-                if abs(gap_s(first.time, e.time) or 0) <= thresholds.AER_WINDOW_S
-            ]
-            if _total(near) >= thresholds.AER_BURST:
+        window: deque[Event] = deque()
+        errors = 0
+        for event in sorted(own, key=lambda event: event.time or ()):
+            window.append(event)
+            errors += event.copies
+            while (gap_s(window[0].time, event.time) or 0) > thresholds.AER_WINDOW_S:
+                errors -= window.popleft().copies
+            if errors >= thresholds.AER_BURST:
                 return True
     return False
 

@@ -17,6 +17,7 @@ ISO = (
     r"(?P<zone>Z|[-+]\d\d:?\d\d| UTC)?"
 )
 CTIME = rf"[A-Z][a-z]{{2}} {MONTH} +(?P<day>\d\d?) {CLOCK} (?:[A-Z]{{3,4}} )?(?P<year>\d{{4}})"
+# Not dateutil, which takes 70 ms to import and 100 us for each time.
 _WHOLE = (
     re.compile(ISO),
     re.compile(CTIME),
@@ -28,10 +29,11 @@ _WHOLE = (
 
 
 class Time(NamedTuple):
-    """A time with no zone counts as UTC."""
+    """A moment. If the log names no time zone, `seconds` reads its clock as UTC."""
 
     seconds: float
     clock: Literal["date", "yearless", "uptime"]
+    has_zone: bool = False
 
     @property
     def is_wall(self) -> bool:
@@ -49,7 +51,7 @@ class Time(NamedTuple):
 
 
 def from_parts(parts: Mapping[str, str | None]) -> Time | None:
-    """From a pattern's named groups. None if they are no real time."""
+    """Make a time from a pattern's named groups. None if there is no such time."""
     try:
         if uptime := parts.get("uptime") or parts.get("uptime_us"):
             return Time(float(uptime) / (1 if parts.get("uptime") else 1e6), "uptime")
@@ -66,18 +68,19 @@ def from_parts(parts: Mapping[str, str | None]) -> Time | None:
     except (ValueError, KeyError):
         return None
     if (zone := parts.get("zone") or "Z")[0] in "+-":
-        seconds -= int(f"{zone[0]}1") * (int(zone[1:3]) * 3600 + int(zone[-2:]) * 60)
+        offset_s = int(zone[1:3]) * 3600 + int(zone[-2:]) * 60
+        seconds += offset_s if zone[0] == "-" else -offset_s
     if not 1970 < year < 9000:
         return None
-    return Time(seconds, "date" if parts.get("year") else "yearless")
+    return Time(seconds, "date" if parts.get("year") else "yearless", bool(parts.get("zone")))
 
 
 def from_epoch(seconds: float) -> Time | None:
-    return Time(seconds, "date") if 1e8 < seconds < 1e11 else None
+    return Time(seconds, "date", has_zone=True) if 1e8 < seconds < 1e11 else None
 
 
 def parse(text: str) -> Time | None:
-    """A whole cell or value, year first or as ctime prints it. 01/02/2026 is not guessed at."""
+    """Read a time that has its year first, or that is in ctime's format. None for any other."""
     for pattern in _WHOLE:
         if match := pattern.fullmatch(text.strip()):
             return from_parts(match.groupdict())
@@ -100,13 +103,13 @@ def parse_spreadsheet(text: str) -> Time | None:
 
 
 def reference(times: Iterable[Time | None]) -> Time | None:
-    """The time whose year the yearless ones borrow: the latest dated one, else the first."""
+    """Pick the time that lends its year to those without: the latest dated, or else the first."""
     wall = [time for time in times if time and time.is_wall]
     return max((time for time in wall if time.clock == "date"), default=next(iter(wall), None))
 
 
 def near(time: Time | None, other: Time | None) -> Time | None:
-    """A yearless time moved to the year that puts it closest to `other`."""
+    """Give a time without a year the one that puts it closest to `other`."""
     if not time or not other or time.clock != "yearless":
         return time
     choices = []
@@ -115,13 +118,12 @@ def near(time: Time | None, other: Time | None) -> Time | None:
             choices.append(time.datetime.replace(year=year).timestamp())
         except ValueError:
             continue
-    return Time(
-        min(choices, key=lambda s: abs(s - other.seconds), default=time.seconds), "yearless"
-    )
+    nearest = min(choices, key=lambda seconds: abs(seconds - other.seconds), default=time.seconds)
+    return time._replace(seconds=nearest)
 
 
 def gap_s(earlier: Time | None, later: Time | None) -> float | None:
-    """None where the two clocks can't be compared."""
+    """The seconds from one time to another, or None if their clocks can't be compared."""
     if not earlier or not later or earlier.is_wall != later.is_wall:
         return None
     return later.seconds - earlier.seconds

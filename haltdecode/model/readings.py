@@ -1,4 +1,4 @@
-"""All that was read, in the terms that the analyses use."""
+"""Everything that was read from the input: log events, GPU samples and test results."""
 
 from dataclasses import dataclass, field
 
@@ -6,7 +6,9 @@ from haltdecode.model.clock import Time, gap_s, near
 from haltdecode.model.events import Event, Source
 from haltdecode.model.findings import Evidence, Problem
 
-Lines = list[tuple[int, str]]  # numbered
+Lines = list[tuple[int, str]]  # each with its line number
+
+_MOST_BEHIND_UTC_S = 12 * 3600
 
 
 @dataclass
@@ -75,15 +77,24 @@ class Readings:
     racks: dict[str, str] = field(default_factory=dict)  # by host; empty where not known
     not_collected: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    kept_for_lack_of_zone: bool = False  # see drop_events_before
 
     def drop_events_before(self, start: Time) -> None:
-        """A GPU reset leaves the fault's lines in the kernel log. Lines with no date stay."""
-        self.events = [
-            event
-            for event in self.events
-            if event.entry == "gpu:identity"
-            or (gap_s(start, near(event.last_time, start)) or 0) >= 0
-        ]
+        """Drop the events that are surely older than `start`, as those from before a GPU reset.
+
+        An event with no date stays. So does one with no time zone, if it is later in any zone.
+        """
+        kept = []
+        for event in self.events:
+            times = filter(None, (near(event.time, start), near(event.last_time, start)))
+            last = max(times, default=None)
+            age_s = gap_s(last, start) or 0
+            if age_s <= 0 or event.entry == "gpu:identity":
+                kept.append(event)
+            elif last and not last.has_zone and age_s <= _MOST_BEHIND_UTC_S:
+                kept.append(event)
+                self.kept_for_lack_of_zone = True
+        self.events = kept
 
     @property
     def tool_count(self) -> int:

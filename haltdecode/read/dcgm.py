@@ -1,4 +1,4 @@
-"""DCGM: exporter scrapes, and `dcgmi diag` and `dcgmi health` as tables and JSON."""
+"""Read the reports of `dcgmi diag` and `dcgmi health`, as tables and as JSON."""
 
 import json
 import re
@@ -7,23 +7,9 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from haltdecode.model import clock
-from haltdecode.model.readings import Check, Lines, Origin, Readings, Sample
-from haltdecode.read import signals
-from haltdecode.read.thinning import thinned
+from haltdecode.model.readings import Check, Lines, Origin, Readings
 from megascale._common.errors import InputError
 
-_METRIC = re.compile(r"\s*DCGM_FI_DEV_(\w+)\s*\{(.*)\}\s+(\S+)(?:\s+(\d{1,16}))?\s*$")
-_LABEL = re.compile(r'\b(\w+)="((?:[^"\\]|\\.)*)"')
-_LABEL_NAMES = {
-    "uuid": "uuid",
-    "pci_bus_id": "pci",
-    "modelname": "model",
-    "gpu": "gpu_index",
-    "gpu_i_id": "mig_instance",
-    "dcgm_fi_driver_version": "driver",
-    "dcgm_fi_dev_vbios_version": "firmware",
-}
 _SECTION = re.compile(r"\s*[|+]-+ +(\w[\w ]*?) +-")
 _ROW = re.compile(r"\s*\|([^|]*)\| ?(.*)\|\s*$")
 _STATUS = re.compile(
@@ -33,36 +19,6 @@ _REPORT_START = re.compile(r'\{\s*"(?:DCGM [\w ]*Diagnostic|body)"\s*:')
 _MAX_REPORTS = 1000
 _DIAG_WRAP = 45
 _DIAG_ROOTS = ("DCGM GPU Diagnostic", "DCGM Diagnostic")
-
-
-def scrape(lines: Lines, origin: Origin, readings: Readings) -> None:
-    """A series that comes a second time starts the next scrape."""
-    samples: list[Sample] = []
-    current: dict[tuple[str | None, ...], tuple[Sample, set[str]]] = {}
-    for number, text in lines:
-        metric = _METRIC.match(text)
-        if not metric or not signals.meaning("dcgm", name := metric[1].lower()):
-            continue
-        labels = {key.lower(): value for key, value in _LABEL.findall(metric[2])}
-        host = labels.get("hostname") or origin.own_host
-        key: tuple[str | None, ...] = (
-            host,
-            metric[4],
-            *map(labels.get, ("uuid", "pci_bus_id", "gpu", "gpu_i_id")),
-        )
-        series = f"{name}{{{metric[2]}}}"
-        if name.startswith("xid"):  # each code may have a series of its own
-            key += (labels.get("err_code"),)
-        if key not in current or series in current[key][1]:
-            time = clock.from_epoch(int(metric[4]) / 1000) if metric[4] else None
-            own = {to: labels[label] for label, to in _LABEL_NAMES.items() if labels.get(label)}
-            samples.append(Sample(Origin(origin.source, host), time, own))
-            current[key] = samples[-1], set()
-            origin.source.wrapper_hosts.update(filter(None, [host]))
-            origin.source.formats.add("dcgm-exporter")
-        current[key][1].add(series)
-        signals.record(current[key][0], "dcgm", name, metric[3], origin.quote(number, text))
-    readings.gpus += thinned(samples)
 
 
 def tables(lines: Lines, origin: Origin, readings: Readings) -> None:
@@ -123,7 +79,7 @@ def _diag_table(rows: Lines, origin: Origin) -> list[Check]:
 
 
 def _without_summary(checks: list[Check]) -> list[Check]:
-    """A test's overall result adds nothing when some GPU has the same one."""
+    """Drop a test's overall result if some GPU has the same result, which says more."""
     statuses = {check.status for check in checks if check.gpu_index}
     return [check for check in checks if check.gpu_index or check.status not in statuses]
 
@@ -156,7 +112,7 @@ def is_report(value: object) -> bool:
 
 
 def report(line: int, text: str, value: dict[str, Any], origin: Origin, readings: Readings) -> None:
-    """Either tool's JSON. Each result is quoted with the line that its name is on."""
+    """Read a JSON report of either tool. Each result quotes the line that its name is on."""
     checks, at = [], 0
     body = next((value[root] for root in _DIAG_ROOTS if root in value), None)
     blank = Check(origin, "health" if body is None else "diag", "", "", "", origin.quote(line, ""))
@@ -172,7 +128,7 @@ def report(line: int, text: str, value: dict[str, Any], origin: Origin, readings
 
 
 def json_within(lines: Lines, origin: Origin, readings: Readings) -> None:
-    """A report among other text, as in a pasted terminal."""
+    """Read JSON reports that stand among other text, as in a pasted terminal session."""
     text = "\n".join(text for _, text in lines)
     for start in islice(_REPORT_START.finditer(text), _MAX_REPORTS):
         line = lines[text.count("\n", 0, start.start())][0]

@@ -1,4 +1,4 @@
-"""Reports on links: `nvidia-smi -L`, `nvlink` and `topo -m`, `lspci -vv` and `ip -s link`."""
+"""Read `nvidia-smi -L`, `nvlink` and `topo -m`, `lspci -vv` and `ip -s link`."""
 
 import re
 
@@ -17,6 +17,7 @@ _PCI_DEVICE = re.compile(rf"\s*({PCI}) ([^:]+(?:\[\w+\])?): (.*)")
 _IS_GPU = re.compile(
     r"(?:3D|VGA|Display|Processing accel).*(?:NVIDIA|AMD|Advanced Micro)|030[02].*10de"
 )
+_PCI_MODEL = re.compile(r"NVIDIA Corporation \w+ \[([^\]]+)\]")
 _PCI_LINK = re.compile(r"\s*Lnk(Cap|Sta):.*?Speed (\d{1,3}(?:\.\d)?)GT/s.*?Width x(\d{1,3})")
 _INTERFACE = re.compile(r"\s*\d+: ([^\s:]+): <")
 
@@ -70,9 +71,11 @@ def lspci(lines: Lines, origin: Origin, readings: Readings) -> None:
     sample = None
     for number, text in lines:
         if device := _PCI_DEVICE.match(text):
-            sample = (
-                Sample(origin, labels={"pci": device[1]}) if _IS_GPU.search(text[:300]) else None
-            )
+            sample = None
+            if _IS_GPU.search(text[:300]):
+                sample = Sample(origin, labels={"pci": device[1]})
+                if model := _PCI_MODEL.search(device[3]):
+                    sample.labels["pci_name"] = model[1]
             origin.source.formats.add("lspci")
         elif sample and (link := _PCI_LINK.match(text)):
             if not sample.values:

@@ -1,4 +1,4 @@
-"""Turn a tool's names and values into signals, by the table in signals.toml."""
+"""Turn each tool's names and values into signals: our own names for what a GPU reports."""
 
 import math
 import re
@@ -21,7 +21,6 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([.,'\s])\d{3})(?:\1\d{3})*(?:[.,]0{1,2})
 _REASON = re.compile(
     r"clocks[ _](?:throttle|event)[ _]reasons[/.](?:.*(?:/|reason_))?(?:gpu_)?(.+)"
 )
-_BLANK_FROM = 0x7FFFFFF0  # DCGM's "no value" for 32-bit fields, and 0x7ffffffffffffff0 for 64
 
 
 @cache
@@ -29,9 +28,18 @@ def table() -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_name("signals.toml").read_text("utf-8"))
 
 
+@cache
+def exporter_metrics() -> dict[str, dict[str, float]]:
+    """Each signal's dcgm-exporter metrics, with the factors that turn them into its unit."""
+    return {
+        signal: {f"DCGM_FI_DEV_{name}": scale for name, scale in metrics.items()}
+        for signal, metrics in table()["exporter"].items()
+    }
+
+
 @lru_cache(maxsize=4096)
 def meaning(form: str, name: str) -> tuple[str, str] | None:
-    """Which section of the table `name` is in, and its key there."""
+    """Look a tool's name up in signals.toml. Return its section and our name for it."""
     for section in ("labels", "values"):
         for signal, names in table()[section].items():
             if form in names and re.fullmatch(names[form], name):
@@ -46,7 +54,7 @@ def is_unknown(text: str) -> bool:
 
 
 def number(text: str, is_whole: bool = True) -> float | None:
-    """A value with or without its unit, in any locale's spelling. None if it is no number."""
+    """Read a number in any locale's spelling, with or without its unit. None if it isn't one."""
     text = text.replace("\N{MINUS SIGN}", "-").lstrip("'")
     text = text.replace("\ufffd", " ")  # a no-break space or degree sign from a legacy code page
     if text.lower() in _FLAGS:
@@ -73,10 +81,8 @@ def record(sample: Sample, form: str, name: str, text: str, evidence: Evidence) 
     if section == "labels":
         sample.labels[signal], sample.evidence[signal] = text, evidence
         return True
-    if (value := number(text, is_whole=signal != "power_w" and form != "dcgm")) is None:
+    if (value := number(text, is_whole=signal != "power_w")) is None:
         return is_unknown(text)
-    if form == "dcgm" and (0 <= value - _BLANK_FROM < 16 or value > 9e18):
-        return True
     if section == "reasons":
         signal, value = "throttle_mask", table()["reasons"][signal] if value else 0
     held = sample.values.get(signal)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from haltdecode.model.events import Source
 from haltdecode.model.findings import Problem
 from haltdecode.model.readings import Lines, Origin, Readings
-from haltdecode.read import dcgm, links, smi
+from haltdecode.read import dcgm, exporter, links, smi
 from haltdecode.read.blocks import Block
 from haltdecode.read.thinning import thinned
 from haltdecode.read.wrappers import plain, unwrap
@@ -22,7 +22,9 @@ TOOL_MARKERS: dict[str, _Parser] = {
     "lnkcap:": links.lspci,
     "link/ether": links.ip_link,
     "link/infiniband": links.ip_link,
-    "dcgm_fi_dev_": dcgm.scrape,
+    "dcgm_fi_": exporter.scrape,
+    "dcgm_exp_": exporter.scrape,
+    "# type dcgm_": exporter.scrape,
     "health monitor report": dcgm.tables,
     "| diagnostic ": dcgm.tables,
     "<nvidia_smi_log>": smi.xml_within,
@@ -37,7 +39,7 @@ _TOOL_LINE_CHARS = 4000
 
 
 class ToolOutput:
-    """The stretch of the file around the latest markers."""
+    """Collects the text around each marker, and parses it when the next marker is far away."""
 
     def __init__(self, source: Source, readings: Readings):
         self._source, self._readings = source, readings
@@ -78,7 +80,9 @@ class ToolOutput:
                 try:
                     parser(lines, Origin(self._source, host), self._readings)
                 except InputError as error:  # the log around it is still worth reading
-                    self._readings.problems.append(Problem(error.kind, error.file, error.message))
+                    problem = Problem(error.kind, error.file, error.message)
+                    if problem not in self._readings.problems[-1:]:
+                        self._readings.problems.append(problem)
         gpus = self._readings.gpus
         gpus[self._first_gpu :] = thinned(gpus[self._first_gpu :])
         self._data, self._parsers, self._is_wrapped = bytearray(), {}, False

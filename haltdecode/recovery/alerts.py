@@ -1,144 +1,156 @@
-"""Prometheus alert rules for dcgm-exporter, from the thresholds that the findings use."""
+"""Prometheus alert rules for dcgm-exporter, from the thresholds that the findings use.
+
+Each rule fires on the exporter's metric names from before version 4.9, and on those after it.
+"""
 
 import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from haltdecode.gpu import thresholds, xid
+from haltdecode.gpu import boards, thresholds, xid
 from haltdecode.match import catalog
 from haltdecode.model.entry import Entry
 from haltdecode.model.incidents import filled
+from haltdecode.read.signals import exporter_metrics
 
-_SPIKE = "5m"
-_HOST = "Hostname, hostname"  # the exporter renamed the label
+_SPIKE = "5m"  # how long a value must stay bad to be more than a spike
+_PEERS = "(Hostname, hostname, modelName)"  # the exporter renamed its host label
+_SEVERITIES = {"failure": "critical", "application": "info"}
+_HEAD = """\
+# Written by `haltdecode rules`. A rule on a metric that is not exported never fires.
+# By default the exporter omits ECC, retired pages, pending remaps, NVLink errors, clock
+# reasons, violations and the PCIe link's state: add them to its counters file.
+groups:
+  - name: haltdecode-gpu
+    rules:
+"""
 
 
 class Alert(NamedTuple):
     name: str
-    expression: str  # with @ for DCGM_FI_DEV_
-    entry: Entry
-    duration: str | None = None  # None for a fatal event, which fires at once
+    expression: str
+    entry_id: str
+    duration: str | None = None  # None fires at once
 
 
-def _alerts(pcie_generation: int, pcie_lanes: int) -> Iterator[Alert]:
+def _value(signal: str, labels: str = "") -> str:
+    """The signal in our units, from whichever of its metrics is exported."""
+    terms = []
+    for metric, scale in exporter_metrics()[signal].items():
+        terms.append(f"{metric}{labels}" if scale == 1 else f"{metric}{labels} * {scale:g}")
+    return f"({' or '.join(terms)})"
+
+
+def _any_metric(signal: str, condition: str) -> str:
+    """True if `condition` holds for any of the signal's metrics, which `{0}` stands for."""
+    return " or ".join(condition.format(metric) for metric in exporter_metrics()[signal])
+
+
+def _xid_alerts() -> Iterator[Alert]:
     entries = catalog.built_in().entries
-    codes: dict[str, list[int]] = {}
-    for code in sorted({*xid.catalogue(), 61, 123} - {154}):
-        entry = xid.entry_of(code, entries)
-        codes.setdefault("failure" if entry.severity == "failure" else entry.action, []).append(
-            code
-        )
-    for name, group, entry_id in (
-        ("GpuFatalXid", "failure", "xid_reset"),
-        ("GpuApplicationXid", "restart_app", "xid_application"),
+    codes = sorted({*xid.catalogue(), 61, 123} - {154})
+    fatal = [code for code in codes if xid.entry_of(code, entries).severity == "failure"]
+    mild = [code for code in codes if xid.entry_of(code, entries).action == "restart_app"]
+    for name, own, entry_id in (
+        ("GpuFatalXid", fatal, "xid_reset"),
+        ("GpuApplicationXid", mild, "xid_application"),
     ):
-        # The gauge is a code that stays set, so what counts is that it has lately changed to one.
-        parts = [
-            f"(({' or '.join(f'{metric} == {code}' for code in codes[group])}) unless "
-            f"({metric} == {metric} offset 15m))"
-            for metric in ("@XID_ERRORS", "@XID_ERROR")
-        ]
-        yield Alert(name, " or ".join(parts), entries[entry_id])
-    yield Alert("GpuUncorrectableEcc", "@ECC_DBE_VOL_TOTAL > 0", entries["ecc_uncorrected"])
-    yield Alert("GpuRowRemapFailed", "@ROW_REMAP_FAILURE > 0", entries["remap_failed"])
-    yield Alert(
-        "GpuMemoryRepairPending",
-        "@ROW_REMAP_PENDING > 0 or @RETIRED_PENDING > 0",
-        entries["remap_pending"],
-    )
-    yield Alert(
-        "GpuRowsRemapped",
-        "increase(@UNCORRECTABLE_REMAPPED_ROWS[1h]) > 0",
-        entries["rows_dwindling"],
-    )
-    yield Alert(
-        "GpuPagesRetiring",
-        f"@RETIRED_SBE + @RETIRED_DBE >= {thresholds.RETIRED_PAGES} or "
-        "increase(@RETIRED_SBE[1h]) > 0 or increase(@RETIRED_DBE[1h]) > 0",
-        entries["pages_retiring"],
-    )
-    rate = f"rate(@ECC_SBE_VOL_TOTAL[5m]) * 3600 >= {thresholds.ECC_CORRECTED_PER_HOUR}"
-    yield Alert("GpuCorrectedEccRising", rate, entries["ecc_rising"], "10m")
-    heat = f"@GPU_TEMP >= {thresholds.GPU_HOT_C} or @MEMORY_TEMP >= {thresholds.MEMORY_HOT_C}"
-    yield Alert("GpuHot", heat, entries["thermal"], _SPIKE)
+        # The gauge keeps the last code for ever, so alert only if it has changed lately.
+        is_listed = " or ".join(f"{{0}} == {code}" for code in own)
+        condition = f"(({is_listed}) unless ({{0}} == {{0}} offset 15m))"
+        yield Alert(name, _any_metric("xid", condition), entry_id)
 
-    def any_of(*bits: int) -> str:
-        metrics = ("@CLOCKS_EVENT_REASONS", "@CLOCK_THROTTLE_REASONS")
-        return " or ".join(
-            f"floor({metric} / {bit}) % 2 == 1" for metric in metrics for bit in bits
-        )
 
-    slowed = any_of(thresholds.SLOWDOWN_BIT, thresholds.SW_THERMAL_BIT, thresholds.HW_THERMAL_BIT)
+def _memory_alerts() -> Iterator[Alert]:
+    grew = "increase({0}[1h]) > 0"
     yield Alert(
-        "GpuThrottled", f"{slowed} or rate(@THERMAL_VIOLATION[2m]) > 0", entries["thermal"], _SPIKE
+        "GpuUncorrectableEcc", f"{_value('ecc_uncorrected_volatile')} > 0", "ecc_uncorrected"
     )
-    yield Alert("GpuPowerBrake", any_of(thresholds.POWER_BRAKE_BIT), entries["power_brake"])
-    limit = thresholds.replays_per_minute(pcie_generation, pcie_lanes)
+    yield Alert("GpuRowRemapFailed", f"{_value('remap_failure')} > 0", "remap_failed")
+    pending = f"{_value('remap_pending')} > 0 or {_value('retired_pending')} > 0"
+    yield Alert("GpuMemoryRepairPending", pending, "remap_pending")
+    yield Alert("GpuRowsRemapped", _any_metric("remapped_uncorrectable", grew), "rows_dwindling")
+    single, double = "retired_single_bit", "retired_double_bit"
+    retiring = (
+        f"{_value(single)} + {_value(double)} >= {thresholds.RETIRED_PAGES}"
+        f" or {_any_metric(single, grew)} or {_any_metric(double, grew)}"
+    )
+    yield Alert("GpuPagesRetiring", retiring, "pages_retiring")
+    rising = f"rate({{0}}[5m]) * 3600 >= {thresholds.ECC_CORRECTED_PER_HOUR}"
     yield Alert(
-        "GpuPcieReplays",
-        f"rate(@PCIE_REPLAY_COUNTER[2m]) * 60 > {limit}",
-        entries["pcie_replays"],
-        _SPIKE,
+        "GpuCorrectedEccRising", _any_metric("ecc_corrected_volatile", rising), "ecc_rising", "10m"
     )
-    loaded = f"@GPU_UTIL >= {thresholds.LOADED_PCT}"
-    yield Alert(
-        "GpuPcieSlow",
-        f"@PCIE_LINK_GEN < @PCIE_MAX_LINK_GEN and {loaded}",
-        entries["pcie_speed"],
-        _SPIKE,
+
+
+def _clock_alerts() -> Iterator[Alert]:
+    def has_reason(*bits: int) -> str:
+        return " or ".join(f"floor({_value('throttle_mask')} / {bit}) % 2 == 1" for bit in bits)
+
+    heat = (
+        f"{_value('gpu_temp_c')} >= {thresholds.GPU_HOT_C}"
+        f" or {_value('memory_temp_c')} >= {thresholds.MEMORY_HOT_C}"
     )
-    yield Alert(
-        "GpuPcieNarrow", "@PCIE_LINK_WIDTH < @PCIE_MAX_LINK_WIDTH", entries["pcie_width"], _SPIKE
+    yield Alert("GpuHot", heat, "thermal", _SPIKE)
+    slowed = has_reason(
+        thresholds.SLOWDOWN_BIT, thresholds.SW_THERMAL_BIT, thresholds.HW_THERMAL_BIT
     )
-    errors = [
-        f"rate(@NVLINK_{name}_ERROR_COUNT_TOTAL[2m]) * 3600 >= {thresholds.NVLINK_ERRORS}"
-        for name in ("CRC_FLIT", "CRC_DATA", "REPLAY")
-    ]
-    yield Alert("GpuNvlinkErrors", " or ".join(errors), entries["nvlink_errors"], _SPIKE)
-    yield Alert(
-        "GpuNvlinkRecovered",
-        "increase(@NVLINK_RECOVERY_ERROR_COUNT_TOTAL[15m]) > 0",
-        entries["nvlink_errors"],
-    )
-    clocks, peers = f"(@SM_CLOCK and {loaded})", f"({_HOST}, modelName)"
+    violating = _any_metric("thermal_violation", "rate({0}[2m]) > 0")
+    yield Alert("GpuThrottled", f"{slowed} or {violating}", "thermal", _SPIKE)
+    yield Alert("GpuPowerBrake", has_reason(thresholds.POWER_BRAKE_BIT), "power_brake")
+    clocks = f"({_value('sm_clock_mhz')} and {_is_loaded()})"
     slow = (
-        f"{clocks} < on {peers} group_left () {thresholds.SLOW_CLOCK_SHARE} * quantile by "
-        f"{peers} (0.5, {clocks})"
-        f" and on {peers} count by {peers} ({clocks}) > 2"
+        f"{clocks} < on {_PEERS} group_left () {thresholds.SLOW_CLOCK_SHARE}"
+        f" * quantile by {_PEERS} (0.5, {clocks}) and on {_PEERS} count by {_PEERS} ({clocks}) > 2"
     )
-    yield Alert("GpuStraggler", slow, entries["straggler"], "10m")
+    yield Alert("GpuStraggler", slow, "straggler", "10m")
+
+
+def _is_loaded() -> str:
+    return f"{_value('utilization_pct')} >= {thresholds.LOADED_PCT}"
+
+
+def _link_alerts(pcie_generation: int, pcie_lanes: int) -> Iterator[Alert]:
+    def width_of(models: str) -> str:
+        return _value("pcie_width", f"{{modelName=~{json.dumps(models)}}}")
+
+    limit = thresholds.replays_per_minute(pcie_generation, pcie_lanes)
+    replays = _any_metric("pcie_replays", f"rate({{0}}[2m]) * 60 > {limit}")
+    yield Alert("GpuPcieReplays", replays, "pcie_replays", _SPIKE)
+    slow = f"{_value('pcie_gen')} < {_value('max_pcie_gen')} and {_is_loaded()}"
+    yield Alert("GpuPcieSlow", slow, "pcie_speed", _SPIKE)
+    most = _value("max_pcie_width")
+    narrow = (
+        f"{_value('pcie_width')} < {most} unless {width_of(boards.ONE_LANE)}"
+        f" unless {width_of(boards.OFTEN_HALF_WIDTH)} * 2 >= {most}"
+    )
+    yield Alert("GpuPcieNarrow", narrow, "pcie_width", _SPIKE)
+    many = f"rate({{0}}[2m]) * 3600 >= {thresholds.NVLINK_ERRORS}"
+    errors = (_any_metric(s, many) for s in ("nvlink_crc_errors", "nvlink_replay_errors"))
+    yield Alert("GpuNvlinkErrors", " or ".join(errors), "nvlink_errors", _SPIKE)
+    recovered = _any_metric("nvlink_recovery_errors", "increase({0}[15m]) > 0")
+    yield Alert("GpuNvlinkRecovered", recovered, "nvlink_errors")
 
 
 def rules(pcie_generation: int, pcie_lanes: int) -> str:
-    """YAML. Its strings are written as JSON, which YAML reads alike."""
-    lines = [
-        "# Written by `haltdecode rules`. A rule on a metric that is not exported never fires.",
-        "# By default the exporter omits ECC, retired pages, pending remaps, NVLink errors, clock",
-        "# reasons, violations and the PCIe link's state: add them to its counters file.",
-        "groups:",
-        "  - name: haltdecode-gpu",
-        "    rules:",
+    alerts = [*_xid_alerts(), *_memory_alerts(), *_clock_alerts()]
+    alerts += _link_alerts(pcie_generation, pcie_lanes)
+    entries = catalog.built_in().entries
+    return _HEAD + "".join(_as_yaml(alert, entries[alert.entry_id]) for alert in alerts)
+
+
+def _as_yaml(alert: Alert, entry: Entry) -> str:
+    """Strings are quoted as JSON, which is valid YAML."""
+    title = "Xid {{ $value }}" if entry.kind == "gpu.xid" else entry.title
+    where = "{{ $labels.UUID }} on {{ $labels.Hostname }}{{ $labels.hostname }}"
+    lines = [f"- alert: {alert.name}", f"  expr: {json.dumps(alert.expression)}"]
+    if alert.duration:
+        lines.append(f"  for: {alert.duration}")
+    lines += [
+        "  labels:",
+        f"    severity: {_SEVERITIES.get(entry.severity, 'warning')}",
+        f"    kind: {entry.kind}",
+        "  annotations:",
+        f"    summary: {json.dumps(f'{title}: {where}')}",
+        f"    description: {json.dumps(filled(entry.remedy, {}))}",
     ]
-    for alert in _alerts(pcie_generation, pcie_lanes):
-        entry = alert.entry
-        severity = (
-            "critical"
-            if entry.severity == "failure"
-            else "info"
-            if entry.severity == "application"
-            else "warning"
-        )
-        title = "Xid {{ $value }}" if entry.kind == "gpu.xid" else entry.title
-        where = "{{ $labels.UUID }} on {{ $labels.Hostname }}{{ $labels.hostname }}"
-        lines += [
-            f"      - alert: {alert.name}",
-            f"        expr: {json.dumps(alert.expression.replace('@', 'DCGM_FI_DEV_'))}",
-            *[f"        for: {alert.duration}"] * bool(alert.duration),
-            "        labels:",
-            f"          severity: {severity}",
-            f"          kind: {entry.kind}",
-            "        annotations:",
-            f"          summary: {json.dumps(f'{title}: {where}')}",
-            f"          description: {json.dumps(filled(entry.remedy, {}))}",
-        ]
-    return "\n".join(lines) + "\n"
+    return "".join(f"      {line}\n" for line in lines)

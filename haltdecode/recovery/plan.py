@@ -61,28 +61,39 @@ def make_plan(result: Outcome, limits: Limits, scheduler: str) -> Plan:
             f"{len(nodes)} of the {count(fleet_size, 'node')} {basis} are affected. That is over "
             "half, so look for one shared cause before taking any out."
         )
+    taken_out = 0
     for node, findings in nodes.items():
-        plan.nodes.append(_for_node(node, findings, plan, node.name in limits.recovered, scheduler))
-    urgencies = {node.urgency for node in plan.nodes}
-    plan.urgency = "page" if "page" in urgencies else "ticket" if urgencies or advice else None
+        was_recovered, is_capped = node.name in limits.recovered, taken_out >= plan.max_nodes
+        own = _for_node(node, findings, scheduler, was_recovered, is_capped, bool(plan.stop))
+        plan.nodes.append(own)
+        taken_out += bool(own.steps)
+    if any(node.urgency == "page" for node in plan.nodes):
+        plan.urgency = "page"
+    elif plan.nodes or advice:
+        plan.urgency = "ticket"
     return plan
 
 
 def _for_node(
-    node: Node, findings: list[Finding], plan: Plan, was_recovered: bool, scheduler: str
+    node: Node,
+    findings: list[Finding],
+    scheduler: str,
+    was_recovered: bool,
+    is_capped: bool,
+    is_stopped: bool,
 ) -> NodePlan:
     failures = [finding for finding in findings if finding.severity == "failure"]
     is_repeat = was_recovered or any(f.incidents > 1 or "failures" in f.fields for f in failures)
     shared = next((f.scope for f in findings if f.scope in _SHARED_CAUSES), None)
     status, reason, steps = "recover", "", []
-    if plan.stop:
+    if is_stopped:
         status, reason = "stop", "Over half of the fleet is affected."
-    elif sum(bool(earlier.steps) for earlier in plan.nodes) >= plan.max_nodes:
-        status, reason = "wait", "The cap is reached. Plan again when a node has returned."
+    elif is_capped:
+        status, reason = "wait", "Too many nodes would be out. Plan again when one has returned."
     else:
         steps = runbook.steps(node, findings, scheduler, is_repeat)
         if is_repeat:
-            status, reason = "stop", "It has failed before: take it out, then a person decides."
+            status, reason = "stop", "It has failed before. Take it out, and let a person decide."
         elif shared:
             reason = f"Several nodes share the fault and the {shared}: try one change here first."
     # A failed node that has to wait is still taking jobs.
@@ -100,7 +111,7 @@ def _for_node(
 
 
 def _affected(result: Outcome) -> tuple[dict[Node, list[Finding]], list[str]]:
-    """The nodes to take out, worst first, and the remedies that take none out."""
+    """Return the nodes to take out, worst first, and the advice that needs no node out."""
     named_by = {host.name: host.named_by for host in result.hosts}
     nodes: dict[str, tuple[Node, list[Finding]]] = {}
     advice: dict[str, str] = {}
@@ -108,15 +119,13 @@ def _affected(result: Outcome) -> tuple[dict[Node, list[Finding]], list[str]]:
         if finding.secondary and finding is not result.root_cause:
             continue
         is_machine = finding.severity in ("failure", "degradation") and finding.action in _TAKES_OUT
-        for node in (
-            own := _nodes(finding, named_by.get(finding.host, "file")) if is_machine else []
-        ):
+        own = _nodes(finding, named_by.get(finding.host, "file")) if is_machine else []
+        for node in own:
             nodes.setdefault(node.name, (node, []))[1].append(finding)
         if not own:
-            advice.setdefault(
-                finding.title,
-                f"{finding.title} on {finding.host} ({finding.action}). {finding.remedy}",
-            )
+            where = f" on {finding.host}" if finding.host else ""
+            text = f"{finding.title}{where} ({finding.action}). {finding.remedy}"
+            advice.setdefault(finding.title, text)
     return dict(nodes.values()), list(advice.values())
 
 
@@ -124,4 +133,6 @@ def _nodes(finding: Finding, named_by: str) -> list[Node]:
     if finding.kind == "megascale.hang":  # the host that prints a digest is not the one it blames
         blamed = re.findall(r"[^\s,]+", finding.fields.get("culprit_workers", ""))
         return [Node(re.sub(r"^.*/\d+:", "", name), "content") for name in blamed]
-    return [Node(finding.machine, "content") if finding.machine else Node(finding.host, named_by)]
+    if finding.machine:
+        return [Node(finding.machine, "content")]
+    return [Node(finding.host, named_by)] if finding.host else []

@@ -1,4 +1,4 @@
-"""May a node return to service? Only on proof: what the evidence lacks counts against it."""
+"""Decide whether a repaired node may return to service. Missing evidence counts against it."""
 
 from dataclasses import dataclass
 
@@ -9,8 +9,8 @@ from haltdecode.model.readings import Readings
 from megascale._common.text import count
 
 _NEEDED_TESTS = ("memory", "pcie")
-# These may not grow at all. The findings' own thresholds judge the counters that may creep.
-_STILL = (
+# These counters must not grow at all between snapshots.
+_MEMORY_COUNTERS = (
     *("ecc_uncorrected_volatile", "ecc_uncorrected_aggregate", "ecc_corrected_volatile"),
     *("ecc_corrected_aggregate", "remapped_correctable", "remapped_uncorrectable"),
     *("retired_single_bit", "retired_double_bit"),
@@ -39,23 +39,26 @@ def verify_node(result: Outcome, readings: Readings) -> Verdict:
 def _conditions(result: Outcome, readings: Readings) -> list[Condition]:
     gpus = [d for d in Fleet(readings).devices if d.labels.keys() & {"uuid", "pci"} or d.samples]
     named = [host.name for host in result.hosts if host.named_by != "file"]
-    faults = list(dict.fromkeys(f.title for f in result.findings if f.action != "monitor"))
     unread = [problem.file for problem in result.problems]
+    read = f"problems in {listed(unread)}" if unread else count(len(result.files), "file")
     return [
-        Condition(
-            "one node",
-            len(named) < 2,
-            f"the evidence names {listed(named)}" if named else "the evidence names no host",
-        ),
-        Condition(
-            "all read",
-            not unread,
-            f"problems in {listed(unread)}" if unread else count(len(result.files), "file"),
-        ),
-        Condition("no fault", not faults, listed(faults) or "none found"),
+        Condition("one node", len(named) < 2, f"the evidence names {listed(named) or 'no host'}"),
+        Condition("all read", not unread, read),
+        _no_fault(result, readings),
         *(_tested(test, readings, len(gpus)) for test in _NEEDED_TESTS),
         _stable(gpus),
     ]
+
+
+def _no_fault(result: Outcome, readings: Readings) -> Condition:
+    faults = list(dict.fromkeys(f.title for f in result.findings if f.action != "monitor"))
+    detail = listed(faults) or "none found"
+    if faults and readings.kept_for_lack_of_zone:
+        detail += (
+            ". The log names no time zone, so lines from up to 12 hours before --since may be "
+            "later than it. Save the log with `dmesg --time-format iso` or `haltdecode collect`"
+        )
+    return Condition("no fault", not faults, detail)
 
 
 def _tested(test: str, readings: Readings, gpus: int) -> Condition:
@@ -84,7 +87,9 @@ def _stable(gpus: list[Device]) -> Condition:
         return Condition(name, False, f"no snapshot of a GPU: {remedy}")
     for gpu in gpus:
         label = gpu.labels.get("uuid") or gpu.labels.get("pci") or "a GPU"
-        grown = {s: growth for s in _STILL if (growth := gpu.growth(s)) and _is_apart(gpu, s)}
+        grown = {
+            s: growth for s in _MEMORY_COUNTERS if (growth := gpu.growth(s)) and _is_apart(gpu, s)
+        }
         if not grown:
             return Condition(
                 name, False, f"{label} has no two snapshots of its memory counters: {remedy}"
@@ -106,7 +111,7 @@ def _stable(gpus: list[Device]) -> Condition:
 
 
 def _is_apart(gpu: Device, signal: str) -> bool:
-    """Two copies of one snapshot are one snapshot."""
+    """Whether there are two different snapshots, and not just two copies of one."""
     return any(
         not samples[0].time or samples[0].time != samples[-1].time for samples in gpu.series(signal)
     )

@@ -1,7 +1,12 @@
-"""A draft of an XLA bug, with host names, addresses and user paths masked."""
+"""Draft an XLA bug report about a halt.
+
+No line of the log is copied. The draft is rebuilt from the fields whose values have a known form,
+so host names, addresses, paths and anything else that we don't recognise stay out of it.
+"""
 
 import os
 import re
+import string
 
 from haltdecode.match import catalog
 from haltdecode.model.findings import Finding
@@ -12,61 +17,46 @@ from megascale._common.output import write_text
 from megascale._common.text import count
 
 HEADING = "# TPU core halt"
-_SCENARIOS = ("2", "unclassified")
-_HOST_FIELDS = ("physical_location", "culprit_workers", "worker", "reporting_chips")
-_KEPT_URLS = ("https://openxla.org/",)
-_MASKS = (
-    (r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)*", "<email>"),
-    (r"(?:[A-Za-z]:\\|\\\\)(?:[^\\\"'\n]{1,200}\\)+", "<path>/"),
-    # The file's own name stays, unless it is a home folder's.
-    (r"(?:/home|/Users)/[^\s/\"']+(?![^\s\"'),;])", "<path>"),
-    (
-        r"(?<![\w.*/<>-])(?!/dev/|/job:|/tmp/tpu_logs)(?:~\w*|\.{1,2})?/"
-        r"(?:[^/\"'\n:*]{1,200}/(?=[^/\"'\n]*[\"'])|[^\s/\"'*]{1,200}/)+",
-        "<path>/",
-    ),
-    (r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)", "<address>"),
-    (
-        r"(?<![\w:])(?=[0-9a-f:]*::|(?:[0-9a-f]{1,4}:){5})[0-9a-f]{0,4}"
-        r"(?::[0-9a-f]{0,4}){2,7}(?![\w:])",
-        "<address>",
-    ),
-    (r"\b(?:gke-|t1v-n-)[\w-]+|\btpu\d+(?=:pe)|(?<=location: )[\w.-]+(?=:pe)", "<host>"),
-    (r"\b[\w-]+(?:\.[\w-]+)*\.(?:internal|local|svc|corp|lan|com|net|io)\b(?![.(]\w)", "<host>"),
-    (r"\b[a-z][\w-]*(?:\.[\w-]+)+(?<!\.py)(?<!\.cc)(?<!\.h)(?=:\d{4,5}\b)", "<host>"),
+
+_HEX = r"(?:0x)?[0-9a-f]{1,16}"
+_CORE = r"(?:Tensor|Sparse)Core[A-Za-z]{0,30}"
+_ERROR = r"(?:hardware|network|power|user)"
+_SHAPE = r"[a-z]\w{1,15}\[[\d,]*\]"
+_NAMES = ("hlo_op", "hlo_computation", "hlo_module")  # often named after user functions
+_FORMS = {
+    **dict.fromkeys(("node", "tag", "launch_id", "check_id", "timeout_ms"), r"\d{1,20}"),
+    **dict.fromkeys(("size_in_granules", "src_stride", "dst_stride"), r"(?:%s)?\d{1,20}"),
+    **dict.fromkeys(_NAMES, r"[\w-]+(?:\.(?:\d+\w*|clone|sunk|remat\w*))*"),
+    "core_type": _CORE,
+    "pc": _HEX,
+    "from": rf"{_CORE}:\d+:{_HEX}",
+    "core": r"\d+x\d+x\d+_[TS]C\d+",
+    "assertion_args": rf"{_HEX}(?: {_HEX})*",
+    "check": r"BoundsCheck|scheck(?:eq|ne|lt|le|gt|ge|between)",
+    "dma": r"dma\.(?:[a-z]{1,2}mem|hbm|host)_to_(?:[a-z]{1,2}mem|hbm|host)",
+    "device": r"/dev/(?:vfio/|accel)\d+",
+    "observed_errors": rf"{_ERROR}(?:[ ,|]+{_ERROR})*",
+    "error_type": rf"{_ERROR}Fatal",
+    "anomaly": r"[a-z0-9_]*(?:out_of_range|overflow|underflow|invalid|illegal|error)[a-z0-9_]*",
+    "hlo_mapping": "no HLO mapping",
+    "hlo_shape": _SHAPE,
+    "hlo_operand_shapes": rf"{_SHAPE}(?:, {_SHAPE})*",
+}
+# The runtime's own wording. A line is used if the draft has all of its fields.
+_LINES = (
+    "observed errors are: [{observed_errors}]",
+    "error type: {error_type}",
+    "halted unexpectedly at tag:pc {core_type}:{tag}:{pc}",
+    "{check} {check_id} for {dma}",
+    "HLO: {hlo_op}",
 )
-
-
-class _Masker:
-    """Hosts get numbers, so that the report still shows which lines came from the same one."""
-
-    def __init__(self, result: Outcome):
-        names = [finding.host for finding in result.findings] + [host.name for host in result.hosts]
-        for finding in result.findings:
-            names += filter(None, [finding.machine])
-            for field in _HOST_FIELDS:
-                names += re.findall(
-                    r"(?<![\w.-])(?!pe\d)[A-Za-z][\w.-]+", finding.fields.get(field, "")
-                )
-        self.aliases = {name: f"host-{n}" for n, name in enumerate(dict.fromkeys(names), 1)}
-        # A file called core.log or 0.log names no host, and its name is a word of the message.
-        words = set(re.findall(r"[a-z]+", " ".join(catalog.built_in().keywords)))
-        plain = {name for name in self.aliases if name.lower() in words or name.isdecimal()}
-        secret = sorted(self.aliases.keys() - plain, key=len, reverse=True)
-        self._names = re.compile(
-            rf"(?<![^\W_])(?:{'|'.join(map(re.escape, secret)) or '(?!)'})(?![^\W_])"
-        )
-
-    def __call__(self, text: str) -> str:
-        parts = re.split(r"(\b[a-z][a-z0-9]{1,9}://[^\s\"')]+)", text)
-        for at, part in enumerate(parts):
-            if at % 2:
-                parts[at] = part if part.startswith(_KEPT_URLS) else "<url>"
-                continue
-            for pattern, mask in _MASKS:
-                part = re.sub(pattern, mask, part, flags=re.IGNORECASE)
-            parts[at] = self._names.sub(lambda match: self.aliases[match[0]], part)
-        return "".join(parts)
+_CHECKLIST = """\
+- [ ] The versions of jax, jaxlib and libtpu: `python -c 'import jax; jax.print_environment_info()'`
+- [ ] The TPU type and topology, XLA_FLAGS and LIBTPU_INIT_ARGS
+- [ ] An HLO dump, from a run with `XLA_FLAGS=--xla_dump_to=DIR`
+- [ ] /tmp/tpu_logs from the host that halted, after you have checked it for private names
+- [ ] Whether the program has Pallas or Mosaic kernels, and the last version that worked
+"""
 
 
 def refuse_overwrite(file: str) -> None:
@@ -80,42 +70,50 @@ def refuse_overwrite(file: str) -> None:
 
 def write(result: Outcome, file: str) -> str:
     """Write the draft if there is a bug to report. Return what to tell the user."""
-    if halt := subject(result):
-        write_text(file, draft(result, halt))
-        return f"wrote {file}. Read it over before you file it."
-    return "no bug report written: it is for scenario 2 and unclassified halts."
+    for finding in result.findings:
+        is_cause = finding is result.root_cause or not finding.secondary
+        may_be_xla = finding.scenario in ("2", "unclassified") or finding.action == "file_bug"
+        if finding.scenario and is_cause and may_be_xla:
+            write_text(file, _draft(result, finding))
+            return f"wrote {file}. Read it over before you file it."
+    return "no bug report written: these logs show no TPU halt that XLA may have caused."
 
 
-def subject(result: Outcome) -> Finding | None:
-    """The halt to report. A follow-on error of something else is not XLA's bug."""
-    fitting = [finding for finding in result.findings if finding.scenario in _SCENARIOS]
-    return next((f for f in fitting if not f.secondary or f is result.root_cause), None)
-
-
-def draft(result: Outcome, halt: Finding) -> str:
-    mask = _Masker(result)
-    hosts = {finding.host for finding in result.findings if finding.title == halt.title}
-    others = dict.fromkeys(
-        f"{f.title} ({f.kind})" for f in result.findings if f.title != halt.title
-    )
-    fields = [f"{name}: {mask(value)}" for name, value in halt.fields.items()]
+def _draft(result: Outcome, halt: Finding) -> str:
+    fields = _recognised(halt, result)
+    lines = [
+        line.format_map(fields)
+        for line in _LINES
+        if all(name in fields for _, name, _, _ in string.Formatter().parse(line) if name)
+    ]
+    built_in = {entry.kind for entry in catalog.built_in().entries.values()}
+    other_kinds = sorted({f.kind for f in result.findings} & built_in - {halt.kind})
+    hosts = {f.host for f in result.findings if f.title == halt.title}
+    seen = f"Seen on {count(len(hosts), 'host')}" if halt.host else "Seen on most hosts"
     parts = [
         f"{HEADING} (E0200, scenario {halt.scenario}): {halt.title}\n",
-        "<!-- File at https://github.com/openxla/xla/issues. Host names, addresses and paths are "
-        "masked by pattern: read it over first. -->\n",
-        f"Seen on {count(len(hosts), 'host')} of the {len(result.hosts):,} whose logs were read; "
-        f"{count(halt.incidents, 'time')} on {mask.aliases[halt.host]}.\n",
-        "## Log\n",
-        fenced([mask(line.text) for line in halt.evidence]),
-        *(["## Fields\n", fenced(fields)] if fields else []),
-        *(["## Other errors in the same logs\n", fenced(list(others))] if others else []),
-        "## To add before filing\n",
-        "- [ ] The versions of jax, jaxlib and libtpu: `python -c 'import jax; "
-        "jax.print_environment_info()'`\n"
-        "- [ ] The TPU type and topology, XLA_FLAGS and LIBTPU_INIT_ARGS\n"
-        "- [ ] An HLO dump, from a run with `XLA_FLAGS=--xla_dump_to=DIR`\n"
-        "- [ ] /tmp/tpu_logs from the host that halted\n"
-        "- [ ] Whether the program has Pallas or Mosaic kernels, and the last version that "
-        "worked\n",
+        "<!-- File at https://github.com/openxla/xla/issues. Op and module names may be those of "
+        "your functions: read this over first. -->\n",
+        f"{seen} of the {len(result.hosts):,} whose logs were read, "
+        f"{count(halt.incidents, 'time')}.\n",
     ]
-    return "\n".join(parts)
+    sections = {
+        "The error, rebuilt from its known parts": lines,
+        "Fields": [f"{name}: {value}" for name, value in fields.items()],
+        "Other errors in the same logs": other_kinds,
+    }
+    for heading, body in sections.items():
+        if body:
+            parts += [f"## {heading}\n", fenced(body)]
+    return "\n".join([*parts, "## To add before filing\n", _CHECKLIST])
+
+
+def _recognised(halt: Finding, result: Outcome) -> dict[str, str]:
+    """The fields that have their known form. A name that holds a host's name is left out too."""
+    hosts = [host.name for host in result.hosts if host.named_by != "file"]
+    return {
+        name: value
+        for name, value in halt.fields.items()
+        if name in _FORMS and re.fullmatch(_FORMS[name], value, re.IGNORECASE | re.ASCII)
+        if name not in _NAMES or not any(host in value for host in hosts)
+    }

@@ -7,7 +7,7 @@ import pytest
 
 import haltdecode
 from haltdecode.gpu.xid import catalogue
-from tests.halts.support import CASES, SAMPLES, query_csv, uuid, verdict, write, xid
+from tests.halts.support import CASES, SAMPLES, invoke, query_csv, uuid, verdict, write, xid
 
 NCCL = (
     "[rank{0}]:[E1103 02:51:17.1 ProcessGroupNCCL.cpp:616] [Rank {0}] Watchdog caught "
@@ -179,6 +179,7 @@ def aer(driver, severity, at, vendor="8086"):
         ("CUDA failure: cudaErrorSystemNotReady\n", ("gpu.fabric_manager", "investigate")),
         (("[drm:amdgpu_job_timedout [amdgpu]] *ERROR* ring gfx timeout, signaled seq=1, emitted seq=3\namdgpu 0000:03:00.0: GPU reset begin!\namdgpu 0000:03:00.0: GPU reset(2) succeeded!\n"), ("gpu.amd_fault", "restart_app")),
         ("amdgpu 0000:03:00.0: amdgpu: ring gfx timeout, signaled seq=1, emitted seq=3\n", ("gpu.amd_fault", "reboot_node")),
+        ("amdgpu 0000:03:00.0: amdgpu: ring gfx timeout, signaled seq=1, emitted seq=3\namdgpu 0000:03:00.0: amdgpu: Ring gfx reset succeeded\n", ("gpu.amd_fault", "restart_app")),
         ("amdgpu 0000:03:00.0: amdgpu: [gfxhub] page fault (src_id:0 ring:24)\n", ("gpu.amd_fault", "restart_app")),
         ("amdgpu 0000:03:00.0: amdgpu: 0 uncorrectable hardware errors detected in umc block\n", None),
         ("".join(f"[{n}000.000000] amdgpu 0000:03:00.0: GPU reset({n}) succeeded!\n" for n in (1, 2, 3)), ("gpu.amd_fault", "drain_node")),
@@ -373,6 +374,8 @@ LSPCI = (
     [
         (listing("NVIDIA A100-SXM4-80GB", DOWN, DOWN), "gpu.nvlink"),
         (listing("NVIDIA A100 80GB PCIe", DOWN, DOWN), None),
+        (listing("NVIDIA A100 80GB PCIe", UP, UP, DOWN, DOWN), None),  # one bridge
+        (listing("NVIDIA A100 80GB PCIe", UP, UP, UP, DOWN), "gpu.nvlink"),
         (listing("Tesla V100-SXM2", *[UP + "\n\t Link 1: <inactive>"] * 2), None),
         (listing("NVIDIA H200", UP, UP.replace("25", "12")), "gpu.nvlink"),
         (listing("NVIDIA H200", "\t Link 0: Replay Errors: 2\n\t Link 0: CRC Errors: 0"), None),
@@ -533,3 +536,83 @@ def test_a_pasted_terminal_reads_like_the_file(name):
 def test_each_xid_series_of_a_scrape_counts():
     series = [scrape(XID_ERRORS=code).replace("}", f',err_code="{code}"}}') for code in (79, 94)]
     assert [f.fields["xid"] for f in haltdecode.decode("".join(series)).findings] == ["79", "94"]
+
+
+@pytest.mark.parametrize(
+    ("model", "widths", "action"),
+    [
+        ("Tesla T4", [8], None),
+        ("NVIDIA A10G", [8, 8, 8, 8], None),
+        ("NVIDIA GB200", [1, 1], None),
+        ("NVIDIA A100 80GB PCIe", [8], "monitor"),
+        ("NVIDIA A100-SXM4-80GB", [8], "investigate"),
+        ("Tesla T4", [16, 8], "investigate"),
+        ("Tesla T4", [4], "investigate"),
+    ],
+)
+def test_rule_24_half_width_alone_may_be_by_design(model, widths, action):
+    rows = [
+        {"gpu": n, "pcie.link.width.current": width, "pcie.link.width.max": 16}
+        for n, width in enumerate(widths)
+    ]
+    assert verdict(query_csv(*rows, model=model)) == (action and ("gpu.pcie_degraded", action))
+
+
+def test_half_width_is_by_design_in_a_vm_unless_it_was_wider():
+    def snapshot(width):
+        return XML.format(
+            "<gpu_virtualization_mode><virtualization_mode>Pass-Through</virtualization_mode>"
+            "</gpu_virtualization_mode><pci><link_widths><max_link_width>16x</max_link_width>"
+            f"<current_link_width>{width}x</current_link_width></link_widths></pci>"
+        )
+
+    assert verdict(snapshot(8)) is None
+    assert verdict(snapshot(16) + snapshot(8)) == ("gpu.pcie_degraded", "investigate")
+
+
+@pytest.mark.parametrize(
+    ("model", "links", "action", "is_taken_out"),
+    [
+        ("NVIDIA H100 PCIe", range(12), None, False),
+        (None, range(12), "investigate", False),
+        ("NVIDIA H100 80GB HBM3", range(18), "drain_node", True),
+        ("NVIDIA H100 PCIe", [5], "drain_node", True),
+    ],
+)
+def test_dcgm_calls_the_links_of_a_card_with_no_bridge_down(model, links, action, is_taken_out):
+    rows = ["Health Monitor Report", "Overall Health | Failure", "GPU |", "-> 0 | Failure"]
+    rows += [
+        "-> NVLINK system | Failure",
+        *(f"| GPU 0's NvLink link {n} is currently down" for n in links),
+    ]
+    text = (listing(model, "") if model else "") + "".join(f"| {row} |\n" for row in rows)
+    assert verdict(text) == (action and ("gpu.nvlink", action))
+    assert ("kubectl drain" in invoke("plan", stdin=text).stdout) == is_taken_out
+
+
+def test_the_exporters_new_names_and_units_read_like_the_old():
+    def straggler(text):
+        found = root(text)
+        return found.kind, found.fields
+
+    old = "".join(
+        scrape(gpu=n, SM_CLOCK=1980 if n else 900, GPU_UTIL=99, GPU_TEMP=60) for n in range(3)
+    )
+    new = "".join(
+        scrape(gpu=n, SM_CLOCK_HERTZ=1.98e9 if n else 9e8, GPU_UTIL_RATIO=0.99, GPU_TEMP_CELSIUS=60)
+        for n in range(3)
+    )
+    assert straggler(new.replace("FI_DRIVER", "FI_SYSTEM_DRIVER")) == straggler(old)
+    assert straggler(old)[0] == "gpu.straggler"
+    assert verdict(scrape(ROW_REMAP_FAILED=1)) == ("gpu.row_remap", "replace_hardware")
+    assert verdict(scrape(GPU_TEMP_CELSIUS=140737488355330)) is None  # DCGM's "not supported"
+
+
+@pytest.mark.parametrize("prefix", ["DCGM_FI_DEV_", "DCGM_FI_PROF_", "dcgm_"])
+def test_a_scrape_with_no_known_metric_is_not_clean(prefix, tmp_path):
+    text = f'# TYPE {prefix}NEXT gauge\n{prefix}NEXT{{gpu="0"}} 1\n'
+    done = invoke("--format=json", stdin=text)
+    (problem,) = json.loads(done.stdout)["problems"]
+    assert (done.exit_code, problem["kind"]) == (2, "unknown_metrics")
+    assert haltdecode.decode(text + scrape(GPU_TEMP=40)).problems == []
+    assert invoke(write(tmp_path, {"a.prom": text, "b.log": xid(62)})).exit_code == 1

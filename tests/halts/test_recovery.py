@@ -137,6 +137,12 @@ GOOD = {"diag.txt": DIAG, "query.csv": snapshots(5, 5)}
         ({"kern.log": OLD_XID}, [], ["no fault"]),
         ({"kern.log": OLD_XID}, ["--since=2026-07-01T09:00:00Z"], []),
         ({"kern.log": OLD_XID}, ["--since=2026-07-01T07:00:00Z"], ["no fault"]),
+        # No time zone: 01:30 in California is after 08:00 UTC. A day earlier is before it anywhere.
+        ({"kern.log": f"[Tue Mar 10 01:30:00 2026] {xid(79).partition('] ')[2]}"}, ["--since=2026-03-10T08:00:00Z"], ["no fault"]),
+        ({"kern.log": f"Mar 10 01:30:00 n1 kernel: {xid(79)}"}, ["--since=2026-03-10T08:00:00Z"], ["no fault"]),
+        ({"kern.log": f"Mar  9 01:30:00 n1 kernel: {xid(79)}"}, ["--since=2026-03-10T08:00:00Z"], []),
+        ({"kern.log": f"2026-03-10T01:30:00-0700 n1 kernel: {xid(79)}"}, ["--since=2026-03-10T08:00:00Z"], ["no fault"]),
+        ({"kern.log": f"2026-03-10T09:30:00+0200 n1 kernel: {xid(79)}"}, ["--since=2026-03-10T08:00:00Z"], []),
         ({"kern.log": on_hosts(0, 0).replace("Xid", "ok")}, [], ["one node"]),
         ({"health.json": '{\n"body": '}, [], ["all read"]),
     ],
@@ -236,27 +242,55 @@ ALERTS = {
 }  # fmt: skip
 
 
+RENAMED_IN_4_9 = {
+    "XID_ERRORS": "XID_ERROR",
+    "ROW_REMAP_FAILURE": "ROW_REMAP_FAILED",
+    "RETIRED_PENDING": "PAGE_RETIRED_PENDING",
+    "RETIRED_SBE": "PAGE_RETIRED_SBE_TOTAL",
+    "RETIRED_DBE": "PAGE_RETIRED_DBE_TOTAL",
+    "UNCORRECTABLE_REMAPPED_ROWS": "ROW_REMAP_UNCORRECTABLE_TOTAL",
+    "MEMORY_TEMP": "MEMORY_TEMP_CELSIUS",
+    "GPU_TEMP": "GPU_TEMP_CELSIUS",
+    "CLOCK_THROTTLE_REASONS": "CLOCKS_EVENT_REASONS",
+    "PCIE_REPLAY_COUNTER": "PCIE_REPLAY_TOTAL",
+    "NVLINK_CRC_DATA_ERROR_COUNT_TOTAL": "NVLINK_CRC_DATA_ERROR_TOTAL",
+    "NVLINK_RECOVERY_ERROR_COUNT_TOTAL": "NVLINK_RECOVERY_ERROR_TOTAL",
+}
+
+
+def as_of_4_9(name, values):
+    if name == "SM_CLOCK":
+        return "SM_CLOCK_HERTZ", values.replace("x", "000000x")
+    if name == "GPU_UTIL":
+        return "GPU_UTIL_RATIO", f"0.{values}"
+    return RENAMED_IN_4_9.get(name, name), values
+
+
 @needs_promtool
-def test_rule_14_alerts_fire_when_they_should(tmp_path):
+@pytest.mark.parametrize(
+    ("spelled", "label"), [(lambda *old: old, "Hostname"), (as_of_4_9, "hostname")]
+)
+def test_rule_14_alerts_fire_when_they_should(tmp_path, spelled, label):
     invoke("rules", "-o", tmp_path / "rules.yml")
     assert set(re.findall(r"alert: (\w+)", (tmp_path / "rules.yml").read_text())) == ALERTS.keys()
-    series = []
-    for alert, pair in ALERTS.items():
-        for own, host in zip(pair, (alert, f"not-{alert}"), strict=True):
-            peer = {"SM_CLOCK": "1980x20", "GPU_UTIL": "99x20"}
-            series += [
-                {
-                    "series": f'DCGM_FI_DEV_{name}{{UUID="{gpu}",Hostname="{host}"}}',
-                    "values": values,
-                }
-                for gpu, metrics in (("a", own), ("b", peer), ("c", peer))
-                for name, values in metrics.items()
-            ]
+    hosts = [(f'"{alert}"', pair[0]) for alert, pair in ALERTS.items()]
+    hosts += [(f'"not-{alert}"', pair[1]) for alert, pair in ALERTS.items()]
+    hosts += [
+        (f'"cloud",modelName="{m}"', ALERTS["GpuPcieNarrow"][0])
+        for m in ("Tesla T4", "NVIDIA GB200")
+    ]
+    peer = {"SM_CLOCK": "1980x20", "GPU_UTIL": "99x20"}
+    series = [
+        {"series": f'DCGM_FI_DEV_{name}{{UUID="{gpu}",{label}={host}}}', "values": values}
+        for host, own in hosts
+        for gpu, metrics in (("a", own), ("b", peer), ("c", peer))
+        for name, values in (spelled(*metric) for metric in metrics.items())
+    ]
     firing = {
-        "expr": 'count by (alertname, Hostname, UUID) (ALERTS{alertstate="firing"})',
+        "expr": f'count by (alertname, {label}, UUID) (ALERTS{{alertstate="firing"}})',
         "eval_time": "20m",
         "exp_samples": [
-            {"labels": f'{{alertname="{alert}",Hostname="{alert}",UUID="a"}}', "value": 1}
+            {"labels": f'{{alertname="{alert}",{label}="{alert}",UUID="a"}}', "value": 1}
             for alert in ALERTS
         ],
     }

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -122,25 +123,28 @@ def test_out_writes_the_report_and_plots_but_never_among_the_logs(tmp_path):
         invoke(logs, "--out", logs / "out")
 
 
-def test_a_bug_report_is_masked(tmp_path):
+@pytest.mark.parametrize(
+    "detail", ["no debugging message found for this tag:pc.", "BoundsCheck 1 for dma.hbm_to_vmem"]
+)
+def test_a_bug_report_copies_nothing_that_it_does_not_recognise(tmp_path, detail):
     secrets = (
         "10.128.0.7:8471 fd00:1::7 ann@corp.example gs://acme-runs/x /home/ann/lab/kern.py:7 "
-        '"/data/acme team/a.py" C:\\Users\\ann\\b.py w3.acme.internal heron-0-3-p8d2f gke-acme-k3tz'
+        "plover:8471 projects/quartz/zones/z user=bo secret/model.py Walnut"
     )
-    log = f"[pod/heron-0-3-p8d2f/c] {fatal('USER')} {secrets}\n[pod/heron-0-3-p8d2f/c] "
-    log += halt("no debugging message found for this tag:pc. HLO: fusion.12")
+    log = f"[pod/heron-0/c] {secrets} {halt(f'{detail} {secrets} HLO: fusion.12; HLO module: heron-0').strip()}\n"
     invoke("-", "--bug-report", tmp_path / "bug.md", stdin=log)
     report = (tmp_path / "bug.md").read_text()
-    for secret in ("10.128", "fd00", "ann", "acme", "heron", "tpu407", "lab"):
-        assert secret not in report
-    for needed in (
-        "scenario 2",
-        "TensorCoreSequencer:1:0x1c2",
-        "fusion.12",
-        "/dev/vfio/3",
-        "kern.py:7",
-    ):
+    assert set(re.findall(r"\w{2,}", f"{secrets} heron")) & set(re.findall(r"\w+", report)) == set()
+    assert "halted unexpectedly at tag:pc TensorCoreSequencer:1:0x1c2" in report
+    assert "hlo_op: fusion.12" in report
+
+
+def test_a_bug_report_keeps_the_drivers_error_and_not_its_location(tmp_path):
+    invoke("-", "--bug-report", tmp_path / "bug.md", stdin=fatal("USER"))
+    report = (tmp_path / "bug.md").read_text()
+    for needed in ("scenario 2", "observed errors are: [USER]", "/dev/vfio/3"):
         assert needed in report
+    assert "tpu407" not in report
 
 
 def test_a_bug_report_is_only_for_xlas_bugs_and_never_replaces_a_log(tmp_path):
@@ -208,11 +212,8 @@ def test_decoding_imports_nothing_heavy():
 
 
 def test_the_docs_list_every_kind():
-    docs = "".join((ROOT / "docs" / page).read_text() for page in ("halts.md", "gpu-faults.md"))
+    docs = "".join(
+        (ROOT / "docs" / page).read_text()
+        for page in ("halts.md", "tpu-errors.md", "gpu-faults.md")
+    )
     assert [e.kind for e in catalog.built_in().entries.values() if f"`{e.kind}`" not in docs] == []
-
-
-def test_a_bug_report_masks_a_host_that_only_a_file_names(tmp_path):
-    logs = write(tmp_path / "logs", {"alpha.log": f"on alpha: {halt('')}", "halted.log": "ok"})
-    invoke(logs, "--bug-report", tmp_path / "bug.md")
-    assert "on host-1: Core halted unexpectedly" in (tmp_path / "bug.md").read_text()
