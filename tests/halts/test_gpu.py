@@ -440,10 +440,10 @@ def test_an_old_fault_is_not_blamed_for_a_timeout():
     assert "caused_by" not in found.fields
 
 
-def test_rule_12_out_of_memory_is_a_lead_and_no_fault():
+def test_rule_12_out_of_memory_takes_no_node_out():
     oom = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB\n"
-    assert verdict(oom) is None
-    assert "out of GPU memory" in " ".join(haltdecode.decode(oom + NCCL.format(0)).notes)
+    assert verdict(oom + NCCL.format(0)) == ("gpu.out_of_memory", "fix_code")
+    assert "no node needs to be taken out" in invoke("plan", stdin=oom).stdout
 
 
 @pytest.mark.parametrize(
