@@ -9,7 +9,7 @@ import pytest
 import megascale
 from megascale.summary.run import cache, one_host
 from tests import traces
-from tests.traces import SAMPLES, command
+from tests.traces import SAMPLES
 
 SLOW = SAMPLES / "slow_link"
 
@@ -94,9 +94,14 @@ def test_it_is_bounded_and_clears_what_a_kill_left(folder, monkeypatch):
     assert sorted(len(file.name) for file in folder.iterdir()) == [44] * 4
 
 
+def test_it_is_pruned_once_a_run_and_not_for_each_host(folder, monkeypatch):
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
+    megascale.analyze(SLOW)
+    assert listed.count(folder) == 1
+
+
 def test_runs_side_by_side_agree():
     with ThreadPoolExecutor(4) as pool:
-        runs = list(pool.map(lambda _: command("analyze", SLOW, "--format", "json"), range(4)))
-    assert {(run.returncode, run.stderr) for run in runs} == {(0, "")} and len(
-        {run.stdout for run in runs}
-    ) == 1
+        runs = list(pool.map(lambda _: megascale.analyze(SLOW).to_dict(), range(4)))
+    assert runs == [megascale.analyze(SLOW, cache=False).to_dict()] * 4

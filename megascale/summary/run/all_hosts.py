@@ -13,6 +13,7 @@ from megascale.model.problems import Problem
 from megascale.model.summary import HostSummary
 from megascale.read.discover import Capture
 from megascale.summary.modules import ModuleFacts
+from megascale.summary.run.cache import prune
 from megascale.summary.run.one_host import Task, summarize_host
 
 # Occurrences and transfers kept one by one for a whole job, about 70 bytes each.
@@ -58,6 +59,8 @@ def summarize_hosts(
             summaries.append(_share(result, shared))
         if progress:
             progress(done, len(tasks))
+    if cache:
+        prune()
     if not summaries:
         first = failures[0]
         rest = f"None of the {len(failures)} hosts is usable." if len(failures) > 1 else ""

@@ -7,24 +7,17 @@ import tempfile
 import time
 import zipfile
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from megascale.model.problems import Problem
-from megascale.model.summary import TABLES, Between, Collective, HostSummary, IciOp, Program
+from megascale.model.summary import HostSummary
 
 DEFAULT_MB = 2048
 _ABANDONED_S = 3600
 _LAYERS = ("summary", "hlo", "read", "model", "_native", "_common")
-_LISTS = {
-    "programs": Program,
-    "collectives": Collective,
-    "ici_ops": IciOp,
-    "between": Between,
-    "problems": Problem,
-}
 
 
 def folder() -> Path:
@@ -47,15 +40,19 @@ def key(*identities: str) -> str:
 
 
 def load(name: str) -> HostSummary | None:
-    """A zip's checksums catch damage, and nothing in it is ever run as code."""
-    path = folder() / f"{name}.npz"
+    """The stored summary, if it is whole. Checksums catch damage, and nothing is run as code."""
+    import msgspec
+
+    path = folder() / f"{name}.zip"
     try:
-        with path.open("rb") as file, np.load(file) as stored:
-            fields = json.loads(stored["fields"].tobytes())
-            tables = {t: {c: stored[f"{t}.{c}"] for c in columns} for t, columns in TABLES.items()}
-        lists = {n: [kind(*row) for row in fields[n]] for n, kind in _LISTS.items()}
-        summary = HostSummary(**(fields | lists), tables=tables)
-    except Exception:  # a damaged header can make NumPy or zipfile raise nearly anything
+        with zipfile.ZipFile(path) as stored, stored.open("columns") as columns:
+            fields, layout = json.loads(stored.read("fields"))
+            summary = msgspec.convert(fields, HostSummary)
+            for table, column, dtype, size in layout:
+                values = np.frombuffer(bytearray(columns.read(size)), dtype)
+                summary.tables.setdefault(table, {})[column] = values
+            columns.read()  # the checksum is tested at the end
+    except Exception:  # a damaged header can make zipfile raise nearly anything
         return None
     with suppress(OSError):
         path.touch()  # recently used entries are the last to go
@@ -63,27 +60,28 @@ def load(name: str) -> HostSummary | None:
 
 
 def store(name: str, summary: HostSummary) -> None:
-    """Written apart and then renamed, so that another run or a kill never sees half of it."""
-    fields = {key: value for key, value in vars(summary).items() if key != "tables"}
-    fields |= {n: [list(vars(item).values()) for item in fields[n]] for n in _LISTS}
-    columns = {f"{t}.{c}": v for t, table in summary.tables.items() for c, v in table.items()}
-    columns["fields"] = np.frombuffer(json.dumps(fields).encode(), np.uint8)
-    partial = ""
-    try:
+    """Write an entry apart and then rename it, so that no run ever sees half of one."""
+    import msgspec
+
+    fields = msgspec.to_builtins(replace(summary, tables={}))
+    layout = []
+    with suppress(OSError):
         folder().mkdir(parents=True, exist_ok=True, mode=0o700)
-        handle, partial = tempfile.mkstemp(dir=folder(), suffix=".partial")
-        with os.fdopen(handle, "wb") as out:
-            np.savez(out, **columns)  # type: ignore[arg-type]
-        os.replace(partial, folder() / f"{name}.npz")
-    except (OSError, zipfile.LargeZipFile):
-        return
-    finally:
-        with suppress(OSError):
-            os.unlink(partial)
-    _prune()
+        with tempfile.NamedTemporaryFile(dir=folder(), suffix=".partial") as partial:
+            with zipfile.ZipFile(partial, "w") as stored:
+                # One member for all columns: np.load takes far longer over a member for each.
+                with stored.open("columns", "w", force_zip64=True) as columns:
+                    for table, held in summary.tables.items():
+                        for column, values in held.items():
+                            columns.write(values.tobytes())
+                            layout.append((table, column, values.dtype.str, values.nbytes))
+                stored.writestr("fields", json.dumps([fields, layout]))
+            partial.flush()
+            os.replace(partial.name, folder() / f"{name}.zip")
 
 
-def _prune() -> None:
+def prune() -> None:
+    """Drop the entries used longest ago until the rest fit, and what killed runs left behind."""
     setting = os.environ.get("MEGASCALE_CACHE_MB", "")
     room = (int(setting) if setting.isdecimal() else DEFAULT_MB) << 20
     entries = []
@@ -92,8 +90,11 @@ def _prune() -> None:
             with suppress(OSError):  # another run may be pruning too
                 entries.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
     for used, size, path in sorted(entries, reverse=True):
-        room -= size * path.endswith(".npz")
-        abandoned = path.endswith(".partial") and used < time.time() - _ABANDONED_S
-        if abandoned or (room < 0 and path.endswith(".npz")):
+        if path.endswith((".zip", ".npz")):  # release 0.1.0 wrote .npz
+            room -= size
+            drop = room < 0
+        else:
+            drop = path.endswith(".partial") and used < time.time() - _ABANDONED_S
+        if drop:
             with suppress(OSError):
                 os.unlink(path)

@@ -4,13 +4,16 @@ import logging
 import os
 import socket
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from megascale._common.errors import InputError
 from megascale.model.summary import HostSummary
+from megascale.summary.run import cache
 from megascale.summary.run.one_host import Task, summarize_host
 
 _TRIES = 4
@@ -52,10 +55,18 @@ def _results(ray: Any, tasks: Sequence[Task], address: str) -> Iterator[HostSumm
 
 def _work(task: Task, dump: Any) -> HostSummary | InputError:
     result = summarize_host(replace(task, dump=dump))
+    if task.use_cache:
+        _prune_once(minute=int(time.time() // 60))
     if isinstance(result, InputError) and result.kind == "unreadable_file":
         remedy = "With --ray, every node must see the file: use gs:// or a shared folder."
         return InputError(result.file, result.cause, remedy, result.kind)
     return result
+
+
+@lru_cache(maxsize=1)
+def _prune_once(minute: int) -> None:
+    """Each node has a cache of its own, and a worker can't tell which of its tasks is the last."""
+    cache.prune()
 
 
 def _connect(ray: Any, address: str) -> None:
