@@ -1,11 +1,11 @@
 """Run a click command with the project's exit statuses and no traceback."""
 
 import gc
-import io
 import os
 import signal
 import sys
-from typing import NoReturn
+from contextlib import suppress
+from typing import NoReturn, TextIO
 
 import click
 
@@ -19,14 +19,23 @@ PIPE_CLOSED = 141
 
 def run(command: click.Command, name: str) -> NoReturn:
     """Exit with the status that the command returns or gives to `ctx.exit`; None is 0."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    if sys.stdout is sys.__stdout__:
+        sys.stdout = _buffered(sys.stdout)
     # As an exception, a polite kill clears scratch files like Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = _status(command, name)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        _flush_or_drop(stream)
     gc.freeze()  # spares a last search for garbage among all that was imported
     sys.exit(status)
+
+
+def _buffered(stdout: TextIO | None) -> TextIO:
+    """Standard output with a buffer. Under PYTHONUNBUFFERED, Python ignores a short write."""
+    if stdout is None:  # it was closed, so every write must fail
+        return open(os.open(os.devnull, os.O_RDONLY), "w")
+    encoding = stdout.encoding
+    return open(stdout.fileno(), "w", encoding=encoding, errors="backslashreplace", closefd=False)
 
 
 def _status(command: click.Command, name: str) -> int:
@@ -42,19 +51,18 @@ def _status(command: click.Command, name: str) -> int:
         sys.stdout.flush()
         return status if isinstance(status, int) else 0
     except click.ClickException as error:
-        error.show()
+        with suppress(OSError):
+            error.show()
         return UNUSABLE
     except (KeyboardInterrupt, click.Abort):
         return _fail(name, "interrupted", INTERRUPTED)
     except BrokenPipeError:
-        _drop_stdout()
         return PIPE_CLOSED
     except InputError as error:
         return _fail(name, str(error))
     except MemoryError:
         return _fail(name, "out of memory. Give it fewer files at once, or a larger machine.")
     except OSError as error:
-        _drop_stdout()
         return _fail(name, f"{error.filename or 'output'}: {error.strerror or error}.")
     except Exception as error:
         if os.environ.get("MEGASCALE_TRACEBACK"):
@@ -67,10 +75,14 @@ def _status(command: click.Command, name: str) -> int:
 
 
 def _fail(name: str, message: str, status: int = UNUSABLE) -> int:
-    click.echo(f"{name}: {printable(message)}", err=True)
+    with suppress(OSError):  # the status must get out even if standard error is full too
+        click.echo(f"{name}: {printable(message)}", err=True)
     return status
 
 
-def _drop_stdout() -> None:
-    """Or Python tries the same write again on its way out, and complains."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+def _flush_or_drop(stream: TextIO) -> None:
+    """Otherwise Python would try a failed write again on its way out, and exit with 120."""
+    try:
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
