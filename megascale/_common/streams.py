@@ -231,5 +231,6 @@ def _decoder(form: str) -> tuple[Any, type[Exception]]:
         from compression import zstd
     else:
         from backports import zstd
-    window = {zstd.DecompressionParameter.window_log_max: limits.MAX_WINDOW_BYTES.bit_length() - 1}
-    return zstd.ZstdDecompressor(options=window), zstd.ZstdError
+    window_bits = limits.MAX_WINDOW_BYTES.bit_length() - 1
+    options = {int(zstd.DecompressionParameter.window_log_max): window_bits}
+    return zstd.ZstdDecompressor(options=options), zstd.ZstdError
