@@ -1,15 +1,26 @@
-"""What we keep of an HLO module, whichever form it came in."""
+"""An HLO module, its computations and their instructions, whether read from text or a proto."""
 
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from megascale.model.groups import parse_groups
 
 TRANSFER_OPCODES = ("send", "recv", "send-done", "recv-done")
-_CYCLES = re.compile(r'estimated_cycles\\?":\s*\\?"?(\d{1,18})')
+_CYCLES = re.compile(r'estimated_cycles\\?":\s*\\?"?(\d{1,18})(?!\d)')
 _TRIPS = re.compile(r'known_trip_count\\?":\s*\{\\?"n\\?":\s*\\?"?(\d{1,18})')
+_KERNEL_COST = re.compile(r'cost_estimate\\?":\s*\{([^{}]*)')
+_COST_FIELD = re.compile(r'(\w+)\\?":\s*\\?"?(\d{1,20})')
+
+
+class KernelCost(NamedTuple):
+    """The `cost_estimate` that a Pallas kernel's author gave it."""
+
+    flops: int
+    transcendentals: int
+    bytes_accessed: int
 
 
 @dataclass(slots=True)
@@ -18,6 +29,7 @@ class Instruction:
     opcode: str
     shape: str  # without layout: "(bf16[8,128], token[])"
     operands: tuple[str, ...] = ()
+    laid_out: str = ""  # the shape with its layouts and memory spaces, for hlo/buffers.py
     calls: tuple[str, ...] = ()  # a while's are (body, condition)
     channel_id: int | None = None
     is_host_transfer: bool = False
@@ -32,8 +44,17 @@ class Instruction:
     number: int | None = None  # a tuple index, a parameter's number or an integer constant
     cycles: int | None = None  # the compiler's estimate
     trip_count: int | None = None
+    details: dict[str, str] = field(default_factory=dict)  # a matmul's or a sort's dimensions
+    kernel_cost: KernelCost | None = None
+    is_deferred: bool = False  # a send or recv that starts only with the next one that is not
 
     def read_backend_config(self, config: str) -> None:
+        """Take what is of use from the JSON that the TPU compiler attaches to an op."""
+        if self.opcode in ("send", "recv"):
+            self.is_deferred = "AGGREGATE_STATUS_DEFER" in config
+        elif self.opcode == "custom-call" and (match := _KERNEL_COST.search(config)):
+            given = dict(_COST_FIELD.findall(match[1]))
+            self.kernel_cost = KernelCost(*(int(given.get(n, 0)) for n in KernelCost._fields))
         if match := _CYCLES.search(config):
             self.cycles = int(match[1])
         if self.opcode == "while" and (match := _TRIPS.search(config)):
@@ -49,7 +70,7 @@ class Instruction:
 
 
 class Computation:
-    """Parsed on first use: most of a module is fusion bodies that nobody asks about."""
+    """A list of instructions. It is parsed on first use, since a capture needs only a few."""
 
     def __init__(self, name: str, parse: Callable[[], tuple[list[Instruction], str]]):
         self.name = name
@@ -67,11 +88,22 @@ class Computation:
 
     @cached_property
     def users(self) -> dict[str, list[Instruction]]:
+        """For each instruction's name, the instructions that have it as an operand."""
         found: dict[str, list[Instruction]] = {}
         for instruction in self.instructions.values():
             for operand in instruction.operands:
                 found.setdefault(operand, []).append(instruction)
         return found
+
+    @cached_property
+    def parameters(self) -> dict[int | None, Instruction]:
+        """By number."""
+        return {op.number: op for op in self.instructions.values() if op.opcode == "parameter"}
+
+    def operands(self, op: Instruction) -> list[Instruction]:
+        """Those of an op's operands that are here. A pasted fragment may lack some."""
+        known = self.instructions
+        return [known[name] for name in op.operands if name in known]
 
     @property
     def root(self) -> Instruction | None:
@@ -84,7 +116,7 @@ class Module:
     computations: dict[str, Computation]
     entry: str
     is_scheduled: bool
-    is_fragment: bool = False
+    is_fragment: bool = False  # pasted lines, or a file that was cut off
     program_id: int | None = None
     file: str = ""
 

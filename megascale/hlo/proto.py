@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 
 from megascale._common.protos import build_messages, text
 from megascale.hlo.model import Computation, Instruction, Module
-from megascale.hlo.shapes import ELEMENT_TYPES
+from megascale.hlo.shapes import ELEMENT_TYPES, without_layout
 
 _MESSAGES = build_messages(
     "megascale_hlo",
@@ -22,8 +22,20 @@ _MESSAGES = build_messages(
         " string custom_call_target 28, int64 id 35, *int64 operand_ids 36, *int64 called_ids 38,"
         " bytes backend_config 43, bool is_host_transfer 47, *Group groups 49, *Pair pairs 52,"
         " string direction 63, Attributes attributes 68, string thread 79, Devices devices 87,"
-        " Iota iota 92, MeshAxes mesh_axes 93, Payload payload 99",
-        "Shape": "int32 element_type 2, *int64 dimensions 3, *Shape tuple_shapes 4",
+        " Iota iota 92, MeshAxes mesh_axes 93, Payload payload 99, *int64 dimensions 14,"
+        " Window window 15, Labels labels 16, Dot dot 30, int64 feature_groups 50,"
+        " Precision precision 51, int64 batch_groups 58",
+        "Shape": "int32 element_type 2, *int64 dimensions 3, *Shape tuple_shapes 4,"
+        " Layout layout 5",
+        "Layout": "*int64 minor_to_major 1, *Group tiles 6, int64 memory_space 8",
+        "Window": "*WindowDimension dimensions 1",
+        "WindowDimension": "int64 size 1, int64 stride 2, int64 pad 3, int64 rhs_dilate 5,"
+        " int64 lhs_dilate 6",
+        "Labels": "int64 kernel_i 3, int64 kernel_o 4, *int64 kernel_spatial 6, int64 input_b 7,"
+        " int64 input_f 8, int64 output_b 9, int64 output_f 10, *int64 input_spatial 11,"
+        " *int64 output_spatial 12",
+        "Dot": "*int64 contracting 1, *int64 batch 3",
+        "Precision": "*int32 operands 1",
         "Metadata": "string op_name 2, string source_file 3, int32 source_line 4, int32 frame 15",
         "Literal": "*int32 s32s 4, *int64 s64s 5, *uint32 u32s 6, *uint64 u64s 7",
         "Attributes": "*Attribute map 1",
@@ -83,10 +95,12 @@ def _body(
 def _instruction(
     proto: Any, names: dict[int, str], computations: dict[int, str], module: Any
 ) -> Instruction:
+    shape = _shape(proto.shape)
     op = Instruction(
         name=text(proto.name),
         opcode=text(proto.opcode),
-        shape=_shape(proto.shape),
+        shape=without_layout(shape),
+        laid_out=shape,
         operands=tuple([names.get(i & 0xFFFFFFFF, "") for i in proto.operand_ids]),
         calls=tuple([computations.get(i, "") for i in proto.called_ids]),
         channel_id=proto.channel_id or None,
@@ -108,6 +122,8 @@ def _instruction(
         op.number = next(iter(literal.s32s or literal.s64s or literal.u32s or literal.u64s), None)
     elif op.opcode.startswith(("all-", "reduce-scatter", "collective-", "ragged-all")):
         op.groups = _groups(proto)
+    elif op.opcode in ("convolution", "dot", "sort"):
+        op.details = _details(proto)
     config = proto.backend_config or proto.payload.value
     if proto.payload.HasField("id") and 0 <= proto.payload.id < len(module.payloads):
         config = module.payloads[proto.payload.id]
@@ -119,7 +135,38 @@ def _shape(shape: Any) -> str:
     kind = ELEMENT_TYPES.get(shape.element_type, "unknown")
     if kind == "tuple":
         return f"({', '.join(map(_shape, shape.tuple_shapes))})"
-    return f"{kind}[{','.join(map(str, shape.dimensions))}]"
+    layout = shape.layout
+    tile = f"T({_commas(layout.tiles[0].ids)})" if layout.tiles else ""
+    placing = f"{_commas(layout.minor_to_major)}:{tile}S({layout.memory_space})"
+    return f"{kind}[{_commas(shape.dimensions)}]{{{placing}}}"
+
+
+def _details(proto: Any) -> dict[str, str]:
+    """A matmul's or a sort's dimensions, as HLO text spells them."""
+
+    def label(letters: str, first: int, second: int, spatial: Iterable[int]) -> str:
+        names = {first: letters[0], second: letters[1]} | {d: str(i) for i, d in enumerate(spatial)}
+        return "".join(names[dimension] for dimension in sorted(names))
+
+    labels = proto.labels
+    data = label("bf", labels.input_b, labels.input_f, labels.input_spatial)
+    kernel = label("io", labels.kernel_i, labels.kernel_o, labels.kernel_spatial)
+    output = label("bf", labels.output_b, labels.output_f, labels.output_spatial)
+    window = [
+        name + "=" + "x".join(str(getattr(d, name)) for d in proto.window.dimensions)
+        for name in ("stride", "pad", "lhs_dilate", "rhs_dilate")
+    ]
+    precisions = [{1: "high", 2: "highest"}.get(n, "default") for n in proto.precision.operands]
+    return {
+        "dim_labels": f"{data}_{kernel}->{output}",
+        "window": " ".join(window),
+        "feature_group_count": str(proto.feature_groups or 1),
+        "batch_group_count": str(proto.batch_groups or 1),
+        "operand_precision": _commas(precisions),
+        "lhs_batch_dims": _commas(proto.dot.batch),
+        "lhs_contracting_dims": _commas(proto.dot.contracting),
+        "dimensions": _commas(proto.dimensions),
+    }
 
 
 def _source(metadata: Any, index: Any) -> str:

@@ -1,7 +1,8 @@
-"""Sizes of shapes, which are kept as text without layouts."""
+"""The types and sizes in a shape, which is kept as the text that HLO spells it with."""
 
 import math
 import re
+from functools import lru_cache
 
 # XLA's PrimitiveType numbers, from xla/xla_data.proto.
 ELEMENT_TYPES = dict(
@@ -13,25 +14,48 @@ ELEMENT_TYPES = dict(
 )
 _ARRAY = re.compile(r"([a-z]\w*)\[([^\]]*)\]")
 _BITS = re.compile(r"(?:bf|[sufc])(\d{1,3})")
+_PUNCTUATION = re.compile(r"\[[^][]*\]|\{[^{}]*\}|[(),]")  # skips commas in sizes and layouts
 _NOISE = re.compile(r"\{[^{}]*\}|/\*[^*]*\*/")
 
 
+@lru_cache(maxsize=4096)
 def without_layout(shape: str) -> str:
     return _NOISE.sub("", shape).strip()
 
 
 def element(shape: str, index: int) -> str:
-    """One element of a tuple shape. An array is its own only element."""
+    """One element of a tuple shape, or "" if it has no such element. An array is its own."""
     if not shape.startswith("("):
         return shape
-    depth, start = 0, 1
-    for match in re.finditer(r"[()\[\],]", shape):
-        depth += (match[0] in "([") - (match[0] in ")]")
-        if depth == 0 or (depth == 1 and match[0] == ","):
-            if index == 0:
-                return shape[start : match.start()].strip()
-            index, start = index - 1, match.end()
-    return ""
+    found = elements(shape)
+    return found[index] if 0 <= index < len(found) else ""
+
+
+@lru_cache(maxsize=256)
+def elements(shape: str) -> tuple[str, ...]:
+    """The elements of a tuple shape, which may have its layouts."""
+    found, depth, start = [], 0, 1
+    for match in _PUNCTUATION.finditer(shape):
+        mark = match[0]
+        if mark == "(":
+            depth += 1
+        elif mark == ")":
+            depth -= 1
+        if depth == 0 or (depth == 1 and mark == ","):
+            found.append(shape[start : match.start()].rpartition("*/")[2].strip())
+            start = match.end()
+            if depth == 0:
+                break
+    return tuple(found)
+
+
+@lru_cache(maxsize=64)
+def element_bits(dtype: str) -> int | None:
+    """The width of a type such as `bf16` or `f8e4m3fn`. None if the type is unknown."""
+    if dtype == "pred":
+        return 8
+    width = _BITS.match(dtype)
+    return int(width[1]) if width else None
 
 
 def size_bytes(shape: str) -> int | None:
@@ -41,11 +65,11 @@ def size_bytes(shape: str) -> int | None:
     for dtype, dimensions in arrays:
         if dtype == "token":
             continue
-        width = _BITS.match(dtype)
+        bits = element_bits(dtype)
         sizes = [size.strip().removeprefix("<=") for size in dimensions.split(",") if size]
-        if not (width or dtype == "pred") or not all(re.fullmatch(r"\d{1,18}", s) for s in sizes):
+        if not bits or not all(re.fullmatch(r"\d{1,18}", s) for s in sizes):
             return None
-        total += -(-math.prod(map(int, sizes)) * (int(width[1]) if width else 8) // 8)
+        total += -(-math.prod(map(int, sizes)) * bits // 8)
     return total if arrays and total < 2**50 else None
 
 

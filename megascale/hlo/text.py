@@ -1,5 +1,6 @@
 """Parse HLO text: a dump, a pasted fragment, or one op as a profile names it."""
 
+import dataclasses
 import re
 from functools import partial
 
@@ -18,11 +19,17 @@ _TOKEN = re.compile(_QUOTED + r"|[{}\[\](),]")
 _SCALAR = re.compile(r'[^{\[(",]*+(?=,|$)')
 _METADATA = re.compile(rf"(\w+)=(?:{_QUOTED}|(\d+))")
 _COMPUTATION = re.compile(rf"\s*(ENTRY\s+)?%?({_NAME})\s*(?:\(.*)?\{{\s*$")
+_CLOSE = re.compile(r'\}(?:,\s*execution_thread="\w*")?')
 _MODULE = re.compile(rf"\s*HloModule\s+({_NAME})")
 _TABLES = ("FileNames", "FunctionNames", "FileLocations", "StackFrames")
 _CALL_KEYS = (
     *("body", "condition", "calls", "to_apply", "called_computations"),
     *("branch_computations", "true_computation", "false_computation"),
+)
+_DETAILED_OPCODES = ("convolution", "dot", "sort")
+_DETAIL_KEYS = (
+    *("window", "dim_labels", "feature_group_count", "batch_group_count", "operand_precision"),
+    *("lhs_batch_dims", "lhs_contracting_dims", "dimensions"),
 )
 
 
@@ -39,7 +46,8 @@ def parse_instruction(text: str, sources: dict[int, str] | None = None) -> Instr
         return None
     end = _OPERANDS_END.search(text, opcode.end())
     inside = text[opcode.end() : end.start() if end else len(text)]
-    op = Instruction(head[2], opcode[1], without_layout(text[head.end() : opcode.start()]))
+    shape = text[head.end() : opcode.start()]
+    op = Instruction(head[2], opcode[1], without_layout(shape), laid_out=shape)
     if op.opcode in ("constant", "parameter"):
         op.number = _integer(inside)
     elif "%" in inside:
@@ -63,6 +71,8 @@ def _read_attributes(op: Instruction, pairs: dict[str, str], sources: dict[int, 
     op.direction = pairs.get("direction", "")
     op.custom_call_target = _unquote(pairs.get("custom_call_target", ""))
     op.execution_thread = _unquote(pairs.get("async_execution_thread", ""))
+    if op.opcode in _DETAILED_OPCODES:
+        op.details = {key: pairs[key] for key in _DETAIL_KEYS if key in pairs}
     if "index" in pairs:
         op.number = _integer(pairs["index"])
     op.groups = pairs.get("replica_groups") or pairs.get("source_target_pairs", "")
@@ -124,10 +134,10 @@ def parse_module(text: str, name: str = "") -> Module | None:
     """None when the text holds no instruction. `name` names a fragment that has no header."""
     bodies: dict[str, list[str]] = {}
     tables: dict[str, list[str]] = {table: [] for table in _TABLES}
-    current, table, entry, header = "", "", "", ""
+    current = table = entry = header = stripped = ""
     wrapping = False  # whether an odd line may be the rest of the op above it
     for line in text.replace("\xa0", " ").splitlines():  # a web page's spaces
-        stripped = line.strip()
+        previous, stripped = stripped, line.strip()
         if _HEAD.match(line):
             bodies.setdefault(current, []).append(stripped)
             table, wrapping = "", True
@@ -140,7 +150,8 @@ def parse_module(text: str, name: str = "") -> Module | None:
         elif match := _COMPUTATION.match(line):
             current, table, wrapping = match[2], "", False
             entry = current if match[1] else entry
-        elif stripped.startswith("}") and (len(stripped) == 1 or "execution_thread=" in stripped):
+        elif _CLOSE.fullmatch(stripped) and not previous.startswith('"'):
+            # After a quoted line, a brace belongs to a kernel's metadata, which has line breaks.
             current, wrapping = "", False
         elif table and stripped:
             tables[table].append(stripped)
@@ -151,7 +162,7 @@ def parse_module(text: str, name: str = "") -> Module | None:
     if not bodies:
         return None
     sources = _sources(tables)
-    return Module(
+    module = Module(
         name=name,
         computations={
             key: Computation(key, partial(_parse_body, lines, sources))
@@ -160,6 +171,19 @@ def parse_module(text: str, name: str = "") -> Module | None:
         entry=entry if entry in bodies else list(bodies)[-1],
         is_scheduled="is_scheduled=true" in header or not header,
         is_fragment=not header or entry not in bodies or bool(current),
+    )
+    # The compiler defines every name that it uses. A module that was written by hand may not.
+    if "entry_computation_layout" in header and _lacks_lines(module):
+        module = dataclasses.replace(module, is_fragment=True)
+    return module
+
+
+def _lacks_lines(module: Module) -> bool:
+    """Whether a scheduled op refers to an op or a computation that is not there."""
+    return not all(
+        all(map(place.instructions.__contains__, op.operands))
+        and all(map(module.computations.__contains__, op.calls))
+        for place, op in module.scheduled()
     )
 
 
@@ -183,8 +207,10 @@ def _spell_out(operand: str, ops: dict[str, Instruction]) -> None:
     for index in indices:
         name = f"{whole}#{index}"
         if name not in ops:
-            shape = element(ops[whole].shape, int(index)) if whole in ops else ""
-            ops[name] = Instruction(name, "get-tuple-element", shape, (whole,), number=int(index))
+            shape = element(ops[whole].laid_out, int(index)) if whole in ops else ""
+            ops[name] = Instruction(
+                name, "get-tuple-element", without_layout(shape), (whole,), shape, number=int(index)
+            )
         whole = name
 
 
