@@ -16,6 +16,7 @@ from megascale.analysis.dcn.series import Series
 from megascale.analysis.estimate.dump import DumpEstimate
 from megascale.analysis.steps import Step
 from megascale.diagnose.diagnosis import Diagnosis
+from megascale.diagnose.estimate_problems import estimate_problems
 from megascale.diagnose.findings.finding import Finding
 from megascale.diagnose.prediction import predict
 from megascale.diagnose.verdict import Verdict
@@ -224,7 +225,7 @@ class Estimate(_WithCollectives):
     def __init__(self, label: str, estimate: DumpEstimate):
         self.tables = {"collectives": estimate.collectives, "ici": estimate.ici}
         self.step: Document = estimate.step
-        self.problems: list[Problem] = estimate.problems
+        self.problems: list[Problem] = estimate_problems(estimate)
         self._document = dump_document(label, estimate)
 
     @property

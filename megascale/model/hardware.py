@@ -84,7 +84,8 @@ class Chip:
     clock_ghz: float
     hbm_capacity_bytes: int
     hbm_bytes_per_s: float
-    host_bytes_per_s: float
+    to_host_bytes_per_s: float
+    from_host_bytes_per_s: float
     ici_link_bytes_per_s: float  # one link in one direction. A chip's devices share its links.
     torus_axes: int
     matmul_efficiency: float
@@ -108,7 +109,8 @@ def find_chip(device_type: str | None, megacore: bool | None = None) -> Chip | N
         clock_ghz=facts["clock_ghz"],
         hbm_capacity_bytes=int(facts["hbm_gib"] * 2**30 / devices),
         hbm_bytes_per_s=facts["hbm_gbs"] * 1e9 / devices,
-        host_bytes_per_s=facts["host_gbs"] * 1e9 / devices,
+        to_host_bytes_per_s=facts["to_host_gbs"] * 1e9 / devices,
+        from_host_bytes_per_s=facts["from_host_gbs"] * 1e9 / devices,
         ici_link_bytes_per_s=facts["ici_link_gbs"] * 1e9,
         torus_axes=facts["torus_axes"],
         matmul_efficiency=facts["matmul_efficiency"],

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from megascale.analysis.estimate.dump import DumpEstimate
+from megascale.diagnose.estimate import diagnose
 from megascale.report.profile_document import Document, link_facts
 
 
@@ -12,7 +13,7 @@ def dump_document(label: str, estimate: DumpEstimate) -> Document:
         "input": label,
         "step": estimate.step,
         "capture": {"device_type": estimate.link.chip, **link_facts(estimate.link)},
-        "problems": [asdict(problem) for problem in estimate.problems],
+        "problems": [asdict(problem) for problem in diagnose(estimate).problems],
         "collectives": estimate.collectives.to_pylist(),
         "ici": estimate.ici.to_pylist(),
         "flags": estimate.flags,

@@ -77,10 +77,9 @@ def test_a_loop_on_paper(tmp_path, text, encoding):
     }
     assert {key: row[key] for key in expected} == approx(expected, rel=1e-4)
     assert (row["scope"], row["source"]) == ("jit(step)/mlp/neg", "m.py:7")
-    assert document["step"].pop("module") == "jit_step"
-    assert document["step"] == approx(
-        {"dcn_bytes": 75e6, "compute_ms": 3, "exposed_ms": 9}, rel=1e-4
-    )
+    assert document["step"]["module"] == "jit_step"
+    expected = {"dcn_bytes": 75e6, "compute_ms": 3, "exposed_ms": 9}
+    assert {key: document["step"][key] for key in expected} == approx(expected, rel=1e-4)
 
 
 def test_what_the_dump_does_not_say_is_unknown(tmp_path):

@@ -1,8 +1,8 @@
-"""The Megascale table of a dump, before any run. Every time in it is an estimate."""
+"""Estimate a step from an HLO dump, before any run."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,65 +12,121 @@ import pyarrow as pa
 from megascale._common import arrays
 from megascale._common.errors import InputError
 from megascale._common.units import listing
-from megascale.analysis.dcn.collectives import describe
-from megascale.analysis.estimate.schedule import Schedule, read_schedule
-from megascale.diagnose.problems import size_problems
+from megascale.analysis.estimate import tables
+from megascale.analysis.estimate.batch import BatchGrowth
+from megascale.analysis.estimate.dcn_load import DcnLoad
+from megascale.analysis.estimate.one_slice import with_gradient_all_reduce
+from megascale.analysis.estimate.scenario import Scenario
+from megascale.analysis.estimate.schedule import Schedule
+from megascale.analysis.estimate.step import StepEstimate
+from megascale.analysis.estimate.step_model import StepModel
 from megascale.hlo.dcn import dcn_collectives
 from megascale.hlo.dump import Dump
 from megascale.hlo.model import Module
-from megascale.hlo.origin import collective_origin
-from megascale.hlo.shapes import size_bytes
-from megascale.model.collective import Collective, Program
-from megascale.model.hardware import Link, LinkOptions, find_link, link_check
-from megascale.model.problems import Problem
-from megascale.model.tables.estimate import COLLECTIVES, ICI
-from megascale.model.tables.schema import from_columns, from_rows
-
-_GPU_CALL = re.compile(r"__(?:cublas|cudnn|triton|gpu)")
+from megascale.model.collective import Collective
+from megascale.model.hardware import Chip, Link, LinkOptions, find_chip, find_link
 
 
 @dataclass
 class DumpEstimate:
+    """The tables have the collectives of every module. All else is about the step's module."""
+
     link: Link
+    chip: Chip | None
     collectives: pa.Table
     ici: pa.Table
     step: dict[str, Any]
     flags: dict[str, str]
-    problems: list[Problem]
+    skipped: list[InputError]  # the dump's files that could not be used
+    modules: list[Module]  # those that the tables cover
+    described: list[Collective]  # every module's DCN collectives, as compiled
+    schedule: Schedule
+    load: DcnLoad
+    timing: StepEstimate | None  # None if the chip is unknown, or the fusions' bodies are missing
+    assumes_all_reduce: bool  # The dump is of one slice, and more were asked for.
+
+    @property
+    def module(self) -> Module:
+        return self.schedule.module
+
+    @property
+    def runs(self) -> dict[str, float | None]:
+        """How often each computation of the step's module runs in a step."""
+        return self.schedule.runs
+
+    @cached_property
+    def ops(self) -> pa.Table:
+        return tables.ops_table(self.timing)
+
+    @property
+    def scaling(self) -> list[dict[str, float]]:
+        return self.timing.scaling if self.timing else []
+
+    @property
+    def least_batch(self) -> float | None:
+        return self.timing.least_batch if self.timing else None
 
 
-def estimate(dump: Dump, options: LinkOptions, step_module: str | None = None) -> DumpEstimate:
-    target = dump.target
-    link = (
-        find_link(None, 0, None, options)
-        if not target
-        else find_link(
-            target.version,
-            target.chips_per_host or 0,
-            target.chip_config.startswith("megacore"),
-            options,
-        )
-    )
-    schedules = _distinct([read_schedule(module) for module in _compiled(dump)])
-    named = [s for s in schedules if step_module in (None, s.module.name, s.module.name[4:])]
-    if not named:
-        names = listing(sorted({s.module.name for s in schedules}), 12)
-        raise InputError(
-            "--step-module", f"no module is named {step_module}", f"There are {names}."
-        )
-    main = max(named, key=lambda schedule: schedule.weight)
-    described = [_describe(schedule) for schedule in schedules]
-    tables = [_table(s, c, link) for s, c in zip(schedules, described, strict=True)]
-    problems = [Problem.of(error) for error in dump.skipped]
-    found = [*size_problems([c for each in described for c in each], link), *_doubts(main, link)]
-    problems += [Problem(kind, None, message) for kind, message in found]
-    own = tables[next(i for i, s in enumerate(schedules) if s is main)]
-    rows = pa.concat_tables(tables).to_pylist()
-    cost = [(r["exposed_ms"] or 0) * (r["per_step"] or 1) + (r["bytes"] or 0) * 1e-15 for r in rows]
-    ordered = arrays.sorted_by(pa.concat_tables(tables), np.array(cost, float))
+def estimate(
+    dump: Dump,
+    options: LinkOptions,
+    step_module: str | None = None,
+    scenario: Scenario | None = None,
+) -> DumpEstimate:
+    scenario = scenario or Scenario()
+    link, chip = _hardware(dump, options)
+    schedules = _distinct([Schedule(module, scenario.runs) for module in _compiled(dump)])
+    main = _step_schedule(schedules, step_module)
+    _check_runs(scenario, schedules)
+    assumes_all_reduce = (scenario.slices or 1) > 1 and not main.collectives
+    if assumes_all_reduce:
+        schedules.remove(main)
+        main = Schedule(with_gradient_all_reduce(main), scenario.runs)
+        schedules.append(main)
+    collectives, ici, described = [], [], []
+    for schedule in schedules:
+        target = dump.sidecars(schedule.module).target or dump.target
+        growth = BatchGrowth(schedule)
+        load = DcnLoad(schedule, growth, link, target)
+        timing = None
+        has_rows = load.collectives or any(entry.ici for entry in schedule.ops)
+        if chip and schedule.can_be_timed and (schedule is main or has_rows):
+            timing = StepEstimate(StepModel(schedule, growth, load, chip, link, target), scenario)
+        collectives.append(tables.collectives_table(schedule, load, timing, link, scenario))
+        ici.append(tables.ici_table(schedule, timing, growth.at(scenario.batch).moves))
+        described += load.collectives
+        if schedule is main:
+            main_load, main_timing = load, timing
+            step = _step(load, collectives[-1], ici[-1], scenario) | _times(timing)
+    memory = dump.sidecars(main.module).memory
+    # The memory report is of the batch that was compiled.
+    step["hbm_bytes"] = memory.hbm_bytes if memory and scenario.batch == 1 else None
+    step["hbm_capacity_bytes"] = chip.hbm_capacity_bytes if chip else None
     return DumpEstimate(
-        link, ordered, _ici(schedules), _step(main, own, link), dump.flags, problems
+        link=link,
+        chip=chip,
+        collectives=_costliest_first(pa.concat_tables(collectives), "stall_ms", "exposed_ms"),
+        ici=_costliest_first(pa.concat_tables(ici)),
+        step=vars(main.program) | step,
+        flags=dump.sidecars(main.module).flags or dump.flags,
+        skipped=dump.skipped,
+        modules=[schedule.module for schedule in schedules],
+        described=described,
+        schedule=main,
+        load=main_load,
+        timing=main_timing,
+        assumes_all_reduce=assumes_all_reduce,
     )
+
+
+def _hardware(dump: Dump, options: LinkOptions) -> tuple[Link, Chip | None]:
+    target = dump.target
+    if not target:
+        link = find_link(None, 0, None, options)
+        return link, find_chip(link.chip)
+    megacore = target.chip_config.startswith("megacore")
+    link = find_link(target.version, target.chips_per_host or 0, megacore, options)
+    return link, find_chip(link.chip, megacore)
 
 
 def _compiled(dump: Dump) -> list[Module]:
@@ -80,16 +136,16 @@ def _compiled(dump: Dump) -> list[Module]:
     ]
     if not modules:
         cause = "this HLO is from before optimization, so it has no DCN ops and no schedule yet"
-        remedy = "Give the module's after_codegen.txt or after_optimizations.txt."
+        remedy = "Give the module's after_optimizations.txt."
         raise InputError(dump.modules[0].file, cause, remedy, "not_compiled")
     return modules
 
 
 def _distinct(schedules: list[Schedule]) -> list[Schedule]:
-    """Each worker dumps the same modules again."""
+    """Keep one of each module, since every worker dumps the same ones."""
     found: dict[tuple, Schedule] = {}
     for s in schedules:
-        content = tuple((c.name, c.shape) for c in s.collectives), len(s.ici), s.weight
+        content = tuple((c.name, c.shape) for c in s.collectives), s.size
         found.setdefault((s.module.name, content), s)
     names = [name for name, _ in found]
     for schedule in found.values():
@@ -100,88 +156,62 @@ def _distinct(schedules: list[Schedule]) -> list[Schedule]:
     return list(found.values())
 
 
-def _program(module: Module) -> Program:
-    return Program(module.name, None if module.program_id is None else str(module.program_id))
+def _step_schedule(schedules: list[Schedule], name: str | None) -> Schedule:
+    """The step is the module that does the most work, unless it is named."""
+    named = [s for s in schedules if name in (None, s.module.name, s.module.name[4:])]
+    if not named:
+        names = listing(sorted({s.module.name for s in schedules}), 12)
+        raise InputError("--step-module", f"no module is named {name}", f"There are {names}.")
+    return max(named, key=lambda schedule: schedule.size)
 
 
-def _describe(schedule: Schedule) -> list[Collective]:
-    module = schedule.module
-    return [
-        c.collective(_program(module), collective_origin(module, c)) for c in schedule.collectives
-    ]
+def _check_runs(scenario: Scenario, schedules: list[Schedule]) -> None:
+    ops = [entry.op for schedule in schedules for entry in schedule.ops]
+    known = {op.name for op in ops if op.opcode in ("while", "conditional")}
+    for name in scenario.runs:
+        if name not in known:
+            names = [s.ops[event.op].op.name for s in schedules for event in s.open_choices]
+            remedy = f"Those decided at run time are {listing(names, 12)}." if names else ""
+            raise InputError(
+                "--runs", f"no loop or conditional is named {name}", remedy, "bad_option"
+            )
 
 
-def _table(schedule: Schedule, collectives: list[Collective], link: Link) -> pa.Table:
-    described = describe(collectives)
-    sizes = np.array([np.nan if c.bytes is None else c.bytes for c in collectives], float)
-    cycles = schedule.slack_cycles
-    slack_ms = np.where(cycles == 0, 0, cycles / (link.clock_ghz or np.nan) / 1e6)
-    return from_columns(
-        COLLECTIVES,
-        {
-            **{name: described[name] for name in described.column_names},
-            "per_step": schedule.per_step,
-            "bytes_per_step": sizes * schedule.per_step,
-            "slack_ms": slack_ms,
-            **link_check(sizes, slack_ms, link),
-            "exposed_ms": schedule.exposed_ms(link),
-            "schedule_order": schedule.order.astype(np.int64),
-        },
-    )
-
-
-def _ici(schedules: list[Schedule]) -> pa.Table:
-    rows: list[dict[str, Any]] = []
-    for schedule in schedules:
-        for op, match, runs in schedule.ici:
-            found = match.collective(_program(schedule.module), op)
-            known = {"group_size": found.groups.size, "scope": found.scope or None}
-            rows.append(vars(found) | known | {"per_step": runs})
-    rows.sort(key=lambda row: -(size_bytes(row["shape"]) or 0) * (row["per_step"] or 1))
-    return from_rows(ICI, rows)
-
-
-def _step(schedule: Schedule, table: pa.Table, link: Link) -> dict[str, Any]:
-    rows = table.to_pylist()
-
-    def total(name: str) -> float | None:
-        known = all(row[name] is not None and row["per_step"] is not None for row in rows)
-        return float(sum(row[name] * row["per_step"] for row in rows)) if known else None
-
-    cycles = schedule.cycles
+def _step(
+    load: DcnLoad, collectives: pa.Table, ici: pa.Table, scenario: Scenario
+) -> dict[str, Any]:
+    runs = load.per_step * load.growth(scenario)
     return {
-        "module": schedule.module.name,
-        "dcn_bytes": total("bytes"),
-        "compute_ms": cycles / link.clock_ghz / 1e6 if cycles and link.clock_ghz else None,
-        "exposed_ms": total("exposed_ms"),
+        "slices": scenario.slices or load.slices,
+        "batch": scenario.batch,
+        "dcn_bytes": _known(np.round(load.traffic.device_bytes @ runs)),
+        "host_dcn_bytes": _known(np.round(load.traffic.link_bytes @ runs)),
+        "ici_bytes": _known(_per_step(ici, "wire_bytes").sum()),
+        "exposed_ms": _known(_per_step(collectives, "exposed_ms").sum()),
     }
 
 
-def _doubts(schedule: Schedule, link: Link) -> Iterator[tuple[str, str]]:
-    module = schedule.module
-    if any(_GPU_CALL.match(op.custom_call_target) for _, op in module.scheduled()):
-        yield (
-            "gpu_module",
-            "This module is for GPUs. It has no Megascale ops; its collectives are under ici.",
-        )
-    if module.is_fragment:
-        yield (
-            "hlo_fragment",
-            "This is only part of a module. Ops and loops outside it are not counted.",
-        )
-    if not schedule.collectives:
-        return
-    if schedule.unknown_loops:
-        yield (
-            "unknown_trip_count",
-            f"How often {listing(schedule.unknown_loops)} runs is decided at run time, so figures"
-            " for a whole step may be unknown.",
-        )
-    elif schedule.cycles is None:
-        yield (
-            "no_cycle_estimates",
-            "Most ops here have no cycle estimate, so slack is unknown. The dump's"
-            " after_codegen.txt has them.",
-        )
-    if link.gbps and not link.clock_ghz:
-        yield "unknown_clock", "Cycles can't be turned into time for this chip: give --machine."
+def _times(timing: StepEstimate | None) -> dict[str, Any]:
+    names = ("compute_ms", "step_ms", "step_low_ms", "step_high_ms", "parts")
+    if not timing:
+        return dict.fromkeys((*names, *StepEstimate.TOTALS))
+    figures = (timing.compute_ms, timing.step_ms, timing.low_ms, timing.high_ms, timing.parts)
+    return dict(zip(names, figures, strict=True)) | timing.totals()
+
+
+def _per_step(table: pa.Table, column: str) -> Any:
+    runs = np.array(table["per_step"].to_pylist(), float)
+    return np.where(runs == 0, 0, np.array(table[column].to_pylist(), float) * runs)
+
+
+def _known(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def _costliest_first(table: pa.Table, *time_columns: str) -> pa.Table:
+    """By the first of those columns that is known, and then by bytes."""
+    cost = []
+    for row in table.to_pylist():
+        time_ms = next(filter(None, (row[name] for name in time_columns)), 0)
+        cost.append((time_ms + (row["bytes"] or 0) * 1e-15) * (row["per_step"] or 1))
+    return arrays.sorted_by(table, np.array(cost, float))

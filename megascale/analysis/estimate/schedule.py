@@ -1,199 +1,260 @@
-"""Run a module on paper: its DCN collectives against the compiler's cycle estimates."""
+"""A module's ops in the order that a device runs them, with the points at which it may wait."""
 
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from megascale._common.arrays import Array, Columns
+from megascale._common.arrays import Array
 from megascale._common.errors import InputError
-from megascale.analysis.replay.cores import Replay
-from megascale.analysis.replay.record import STEP_END, Links, Record
-from megascale.hlo.dcn import Rendezvous, dcn_collectives
+from megascale.hlo.dataflow import Dataflow
+from megascale.hlo.dcn import dcn_collectives
 from megascale.hlo.ici import IciMatch, ici_collective
 from megascale.hlo.loops import trip_count
-from megascale.hlo.model import TRANSFER_OPCODES, Computation, Instruction, Module
-from megascale.model.hardware import Link
-from megascale.summary.occurrences import occurrences
+from megascale.hlo.model import Computation, Instruction, Module
+from megascale.hlo.work import PALLAS, Work, WorkCounter
+from megascale.model.collective import Program
+from megascale.model.summary import IciOp
 
-_MOST_TRANSFERS = 2_000_000
+# What an op occupies. A transfer in any lane but CORE goes on while the core does other work.
+CORE, DCN, ICI, SPARSECORE = "core", "dcn", "ici", "sparsecore"
+TO_HOST, FROM_HOST = "to host", "from host"
+DMA = "dma"  # copies between HBM and VMEM
 _MOST_DEPTH = 64
-_TIMED_OPCODES = ("fusion", "convolution", "dot")
-_ESTIMATED_ENOUGH = 0.7  # of those ops
+_ENOUGH_CYCLE_ESTIMATES = 0.7  # of the ops that the compiler estimates in its last stage
 
 
-@dataclass
-class _Stretch:
-    """A computation, run once. Its host transfers are rows of (cycles, untimed ops, op)."""
+@dataclass(slots=True)
+class ScheduledOp:
+    place: Computation
+    op: Instruction
+    runs: float | None  # in one step
+    lane: str = CORE
+    work: Work | None = None
+    ici: IciOp | None = None  # set on the op that starts an in-slice collective
+    dcn: int | None = None  # on a `send`, its collective's place in `Schedule.collectives`
+    inputs: tuple[str, ...] = ()  # its operands, and those that an `async-update` gives it later
 
-    cycles: float = 0
-    untimed: float = 0
-    transfers: Array = field(default_factory=lambda: np.zeros((0, 3)))
-
-
-@dataclass
-class Schedule:
-    module: Module
-    collectives: list[Rendezvous]
-    ici: list[tuple[Instruction, IciMatch, int | None]]  # with its runs in a step
-    per_step: Array  # NaN inside a loop of unknown length
-    slack_cycles: Array  # NaN where ops in between have no estimate
-    order: Array
-    cycles: float | None  # of the whole module
-    weight: float  # for telling the step from the small modules around it
-    unknown_loops: list[str]
-    _found: Columns
-
-    def exposed_ms(self, link: Link) -> Array:
-        """Each collective's mean wait, if all share a link at its full rate with no latency."""
-        size, found = len(self.collectives), self._found
-        sizes = np.array([np.nan if c.bytes is None else c.bytes for c in self.collectives], float)
-        if not (link.gbps and link.clock_ghz) or self.cycles is None or np.isnan(sizes).any():
-            return np.full(size, np.nan)
-        start, wait = (found[name] * 1e3 / link.clock_ghz for name in ("start_ps", "wait_ps"))
-        code = found["collective"]
-        if not len(code):
-            return np.full(size, np.nan)
-        times, one, none = np.append(start, wait), np.zeros(1, int), np.zeros((1, len(code)))
-        order = np.argsort(times, kind="stable")
-        own_ps = np.diff(times[order], prepend=0, append=times.max())[None]
-        record = Record(
-            link=one,
-            slices=one,
-            collective=code,
-            link_bytes=sizes[code] * link.cores,
-            lag_ps=none,
-            wait_ps=none,
-            stalled=none > 0,
-            sends_to=none.astype(int),
-            events=np.append(order, STEP_END),
-            own_ps=own_ps,
-            ici_ps=own_ps * 0,
-            two_rounds=np.zeros(len(code), bool),
-            first_round_spike_ps=none,
+    @property
+    def is_fusion_or_matmul(self) -> bool:
+        """The compiler's last stage gives such an op a cycle estimate."""
+        is_scalar = self.op.shape.endswith("[]")
+        return (
+            self.op.opcode in ("fusion", "convolution", "dot") and bool(self.work) and not is_scalar
         )
-        waits = Replay(record, Links(np.array([link.gbps])), none).waits_ps[0]
-        count = np.bincount(code, minlength=size)
-        return np.bincount(code, waits, size) / np.where(count > 0, count, np.nan) / 1e9
+
+    @property
+    def takes_time(self) -> bool:
+        return bool(
+            self.op.cycles or self.is_fusion_or_matmul or self.op.custom_call_target == PALLAS
+        )
 
 
-class _Walk:
-    def __init__(self, module: Module):
+class Act(Enum):
+    START = auto()
+    WAIT = auto()
+    SEND = auto()
+    ISSUE = auto()  # Deferred sends leave now.
+    RECEIVE = auto()
+    LOOP = auto()
+    BRANCH = auto()
+
+
+class Event(NamedTuple):
+    """Something that an op does besides keeping the core busy."""
+
+    op: int  # its place in `Schedule.ops`
+    at: int  # It happens when the core reaches this place, which is nearly always the same.
+    act: Act
+    keys: tuple[Hashable, ...] = ()  # the transfer that starts, or any that may be waited for
+    queue: Hashable = None
+    bodies: tuple["Body", ...] = ()  # A BRANCH has its largest first.
+    times: float | None = None  # a loop's turns, or the share of runs in the largest branch
+
+
+@dataclass
+class Body:
+    """One computation: the ops from `first` up to `end`, and the events among them."""
+
+    first: int
+    end: int
+    events: list[Event] = field(default_factory=list)
+
+
+class Schedule:
+    """`given_runs` is `Scenario.runs`."""
+
+    def __init__(self, module: Module, given_runs: Mapping[str, float]):
         self.module = module
-        self.ops: list[Instruction] = []
-        self.runs: dict[str, int | None] = {}  # of each computation, in one step
-        self.unknown_loops: list[str] = []
-        self.timed = self.timeable = self.walked = 0
+        self.dataflow = Dataflow(module)
+        self.collectives = dcn_collectives(op for _, op in module.scheduled())
+        self.ops: list[ScheduledOp] = []
+        self.runs: dict[str, float | None] = {}  # of each computation, in one step
+        self.open_choices: list[Event] = []  # loops and branches that are decided at run time
+        self._given, self._counter, self._bodies = given_runs, WorkCounter(module), 0
+        self._queues: dict[Hashable, int] = {}
+        self._collective_of = {
+            op.name: number
+            for number, collective in enumerate(self.collectives)
+            for ops in collective.ops.values()
+            for op in ops
+        }
+        # A fragment may hold several computations whose callers were not pasted.
+        tops = [name for name, caller in module.callers.items() if caller is None]
+        self.bodies = [
+            self._body(module.computations[name], 1 if len(tops) == 1 else None, 0) for name in tops
+        ]
 
-    def run(self, computation: Computation, runs: int | None, depth: int = 0) -> _Stretch:
-        self._enter(depth)
-        before = self.runs.get(computation.name, 0)
-        self.runs[computation.name] = None if runs is None or before is None else before + runs
-        cycles, untimed, parts = 0.0, 0.0, [np.zeros((0, 3))]
-        for op in computation.instructions.values():
-            if op.is_transfer:
-                parts.append(np.array([[cycles, untimed, len(self.ops)]]))
-                self.ops.append(op)
-                cycles += 1  # keeps ops that touch in order
-            elif op.opcode in ("while", "call", "conditional"):
-                inner = self._call(computation, op, runs, depth + 1)
-                parts.append(inner.transfers + np.array([cycles, untimed, 0]))
-                cycles, untimed = cycles + inner.cycles, untimed + inner.untimed
-            else:
-                timeable = op.opcode in _TIMED_OPCODES and not op.shape.endswith("[]")
-                timeable = timeable and not ici_collective(op)
-                self.timeable += timeable
-                self.timed += timeable and op.cycles is not None
-                cycles, untimed = (
-                    cycles + (op.cycles or 0),
-                    untimed + (timeable and op.cycles is None),
-                )
-        return _Stretch(cycles, untimed, np.concatenate(parts))
+    @property
+    def program(self) -> Program:
+        number = self.module.program_id
+        return Program(self.module.name, None if number is None else str(number))
 
-    def _enter(self, depth: int) -> None:
-        """No real module calls itself, but a damaged one may."""
-        self.walked += 1
-        if depth >= _MOST_DEPTH or self.walked > 1000 + 100 * len(self.module.computations):
+    @cached_property
+    def size(self) -> tuple[float, float, int]:
+        """Its FLOPs, HBM bytes and ops, which tell the step from the small modules around it."""
+        works = [(entry.work, entry.runs or 1) for entry in self.ops if entry.work]
+        flops = sum(work.flops * runs for work, runs in works)
+        return flops, sum(work.hbm_bytes * runs for work, runs in works), len(self.ops)
+
+    @cached_property
+    def has_cycle_estimates(self) -> bool:
+        given = [entry.op.cycles is not None for entry in self.ops if entry.is_fusion_or_matmul]
+        return sum(given) >= _ENOUGH_CYCLE_ESTIMATES * len(given)
+
+    @property
+    def can_be_timed(self) -> bool:
+        """A paste may have fusions without their bodies. Only cycle estimates can time those."""
+        fusions = [entry.op for entry in self.ops if entry.op.opcode == "fusion"]
+        return self.has_cycle_estimates or all(map(self.module.called, fusions))
+
+    def holds_dcn(self, event: Event) -> bool:
+        """Whether a loop or a conditional has a DCN collective inside it, at any depth."""
+        inner = [each for body in event.bodies for each in body.events]
+        return any(each.act in (Act.SEND, Act.RECEIVE) or self.holds_dcn(each) for each in inner)
+
+    def send_order(self) -> Array:
+        """Each DCN collective's place, in the order of their first `send` ops."""
+
+        def sent(bodies: Sequence[Body]) -> Iterator[Hashable]:
+            for event in (event for body in bodies for event in body.events):
+                yield from event.keys if event.act is Act.SEND else sent(event.bodies)
+
+        in_order = dict.fromkeys([*sent(self.bodies), *range(len(self.collectives))])
+        return np.argsort(np.array(list(in_order), int)).astype(np.int64)
+
+    def _body(self, place: Computation, runs: float | None, depth: int) -> Body:
+        self._bodies += 1
+        if depth >= _MOST_DEPTH or self._bodies > 1000 + 10 * len(self.module.computations):
             cause = f"its computations call each other over {_MOST_DEPTH} deep, or without end"
             raise InputError(self.module.file, cause, "Dump it again.", "over_limit")
+        before = self.runs.get(place.name, 0)
+        self.runs[place.name] = None if runs is None or before is None else before + runs
+        body = Body(len(self.ops), len(self.ops) + len(place.instructions))
+        self.ops += [ScheduledOp(place, op, runs) for op in place.instructions.values()]
+        # An `async-update` hands a start its operands, so the work can begin only there.
+        updates = {
+            op.operands[0]: op
+            for op in place.instructions.values()
+            if op.opcode == "async-update" and len(op.operands) > 1
+        }
+        held: dict[str, list[Event]] = {}
+        for index in range(body.first, body.end):
+            entry = self.ops[index]
+            op = entry.op
+            entry.inputs = op.operands
+            if op.opcode in ("while", "call", "conditional"):
+                body.events += self._control(index, depth + 1)
+            elif op.is_transfer:
+                body.events += self._transfer(index)
+            elif update := updates.get(op.name):
+                entry.inputs += update.operands[1:]
+                held[update.name] = self._op(index)
+            elif op.name in held:
+                body.events += [event._replace(at=index) for event in held[op.name]]
+            else:
+                body.events += self._op(index)
+        return body
 
-    def _call(self, place: Computation, op: Instruction, runs: int | None, depth: int) -> _Stretch:
-        called = self.module.called(op)
-        if op.opcode != "while":
-            # Which branch of a conditional runs is not known, so take the longest.
-            branches = [self.run(c, runs if len(called) == 1 else None, depth) for c in called]
-            longest = max(branches, key=lambda b: (len(b.transfers), b.cycles), default=_Stretch())
-            if len(called) > 1 and len(longest.transfers):
-                self.unknown_loops.append(op.name)
-            return longest
-        trips = trip_count(self.module, place, op)
-        if trips is None:
-            self.unknown_loops.append(op.name)
-        if not called:
-            return _Stretch()
-        body = self.run(called[0], None if trips is None or runs is None else runs * trips, depth)
-        trips = 1 if trips is None else trips
-        unrolled = (
-            min(trips, max(_MOST_TRANSFERS // len(body.transfers), 1)) if len(body.transfers) else 0
+    def _op(self, index: int) -> list[Event]:
+        entry = self.ops[index]
+        place, op = entry.place, entry.op
+        if op.opcode.endswith("-done"):
+            return [Event(index, index, Act.WAIT, tuple(self.dataflow.starts_of(place, op)))]
+        match = ici_collective(op, self.module)
+        if match and match.phase != "update":
+            return self._in_slice(index, match)
+        entry.work = self._counter.of(place, op)
+        if not entry.work or not op.opcode.endswith("-start"):
+            return []
+        entry.lane = SPARSECORE if op.execution_thread == "sparsecore" else DMA
+        if entry.work.to_host_bytes:
+            entry.lane = TO_HOST
+        elif entry.work.from_host_bytes:
+            entry.lane = FROM_HOST
+        return [Event(index, index, Act.START, (op.name,), entry.lane)]
+
+    def _in_slice(self, index: int, match: IciMatch) -> list[Event]:
+        entry = self.ops[index]
+        inner = match.inner or entry.op
+        # The fusions that start and end one collective each hold a copy of it, with its channel.
+        is_fused = entry.op.opcode == "fusion" and match.phase
+        keys = (("channel", inner.channel_id) if is_fused else entry.op.name,)
+        if match.phase == "done":
+            return [Event(index, index, Act.WAIT, keys)]
+        entry.lane, entry.ici = ICI, match.collective(self.program, entry.op)
+        # Collectives among the same devices take turns on the same links.
+        queue = self._queues.setdefault(entry.ici.groups, len(self._queues))
+        events = [Event(index, index, Act.START, keys, queue)]
+        if not match.phase:
+            events.append(Event(index, index, Act.WAIT, keys))
+        return events
+
+    def _transfer(self, index: int) -> list[Event]:
+        entry = self.ops[index]
+        opcode, number = entry.op.opcode, self._collective_of.get(entry.op.name)
+        events = []
+        if number is not None and opcode == "send":
+            entry.lane, entry.dcn = DCN, number
+            events.append(Event(index, index, Act.SEND, (number,)))
+        elif number is not None and opcode == "recv-done":
+            events.append(Event(index, index, Act.RECEIVE, (number,)))
+        if opcode in ("send", "recv") and not entry.op.is_deferred:
+            events.append(Event(index, index, Act.ISSUE))
+        return events
+
+    def _control(self, index: int, depth: int) -> list[Event]:
+        entry = self.ops[index]
+        op, called = entry.op, self.module.called(entry.op)
+        times: float | None = 1
+        if op.opcode == "while":
+            called = called[:1]  # The test that ends a loop takes no time to speak of.
+            times = self._given.get(op.name, trip_count(self.module, entry.place, op))
+        elif len(called) > 1:
+            called.sort(key=lambda branch: -len(branch.instructions))
+            times = self._given.get(op.name)
+            if times is not None and times > 1:
+                cause = f"{op.name} is a conditional, so {times:g} can't be its share of runs"
+                raise InputError("--runs", cause, "Give a share such as 1/36.", "bad_option")
+        shares = branch_shares(times, len(called))
+        bodies = tuple(
+            self._body(
+                inner, None if share is None or entry.runs is None else entry.runs * share, depth
+            )
+            for inner, share in zip(called, shares, strict=True)
         )
-        shifts = np.arange(unrolled)[:, None, None] * np.array([body.cycles, body.untimed, 0])
-        transfers = (body.transfers + shifts).reshape(-1, 3)
-        return _Stretch(body.cycles * trips, body.untimed * trips, transfers)
+        act = Act.BRANCH if len(bodies) > 1 else Act.LOOP
+        event = Event(index, index, act, bodies=bodies, times=times)
+        if times is None:
+            self.open_choices.append(event)
+        return [event] if bodies else []
 
 
-def read_schedule(module: Module) -> Schedule:
-    walk = _Walk(module)
-    # A fragment's other top computations are bodies whose loops were not pasted.
-    tops = [name for name, caller in module.callers.items() if caller is None]
-    whole = _Stretch()
-    for name in tops:
-        known = name == module.entry and (not module.is_fragment or len(tops) == 1)
-        part = walk.run(module.computations[name], 1 if known else None)
-        moved = part.transfers + np.array([whole.cycles, whole.untimed, 0])
-        whole = _Stretch(
-            whole.cycles + part.cycles,
-            whole.untimed + part.untimed,
-            np.concatenate([whole.transfers, moved]),
-        )
-    scheduled = list(module.scheduled())
-    collectives = dcn_collectives(op for _, op in scheduled)
-    code_of = {
-        op.name: i for i, c in enumerate(collectives) for ops in c.ops.values() for op in ops
-    }
-    op_index = whole.transfers[:, 2].astype(int)
-    role = np.array([TRANSFER_OPCODES.index(op.opcode) for op in walk.ops], int)[op_index]
-    code = np.array([code_of.get(op.name, -1) for op in walk.ops], int)[op_index]
-    at, untimed = np.minimum(whole.transfers[:, :2], 2**60).astype(np.int64).T
-    none = np.zeros(0, np.int64)
-    # The same pairing as for a profile, with cycles for time; and once more to count gaps.
-    found, _ = occurrences(at, np.ones(len(at), np.int64), role, code, (none, none))
-    gaps, _ = occurrences(untimed, np.zeros(len(at), np.int64), role, code, (none, none))
-    size, estimated = len(collectives), walk.timed >= _ESTIMATED_ENOUGH * walk.timeable
-    count = np.bincount(found["collective"], minlength=size)
-    slack = np.bincount(found["collective"], found["slack_ps"], size) / np.where(
-        count, count, np.nan
-    )
-    if not estimated:
-        slack[np.bincount(gaps["collective"], gaps["slack_ps"], size) > 0] = np.nan
-    place_of = {op.name: place.name for place, op in scheduled if op.is_transfer}
-    sends = [
-        [walk.runs.get(place_of[op.name]) for op in c.ops.get("send", ())] for c in collectives
-    ]
-    in_order = dict.fromkeys([*code[(role == 0) & (code >= 0)].tolist(), *range(size)])
-    return Schedule(
-        module=module,
-        collectives=collectives,
-        ici=[
-            (op, kind, walk.runs.get(place.name))
-            for place, op in scheduled
-            if (kind := ici_collective(op, module)) and kind.phase in ("", "start")
-        ],
-        per_step=np.array(
-            [np.nan if None in runs else sum(filter(None, runs)) for runs in sends], float
-        ),
-        slack_cycles=slack,
-        order=np.argsort(list(in_order)),
-        cycles=whole.cycles if estimated and not walk.unknown_loops else None,
-        weight=whole.cycles + len(scheduled),
-        unknown_loops=walk.unknown_loops,
-        _found=found,
-    )
+def branch_shares(first: float | None, branches: int) -> list[float | None]:
+    """How often each branch is taken, given the first. The others share the rest equally."""
+    if first is None:
+        return [None] * branches
+    return [first if n == 0 else (1 - first) / (branches - 1) for n in range(branches)]

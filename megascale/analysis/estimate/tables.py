@@ -1,0 +1,116 @@
+"""A module's collectives and ops as tables. Without a `StepEstimate`, their times are unknown."""
+
+import numpy as np
+import pyarrow as pa
+
+from megascale._common import arrays
+from megascale._common.arrays import Array
+from megascale.analysis.dcn.collectives import describe
+from megascale.analysis.dcn.traffic import link_columns
+from megascale.analysis.estimate.dcn_load import DcnLoad
+from megascale.analysis.estimate.scenario import Scenario
+from megascale.analysis.estimate.schedule import Schedule
+from megascale.analysis.estimate.step import StepEstimate
+from megascale.analysis.estimate.timeline import Durations, Guess, Timeline
+from megascale.model.hardware import Link
+from megascale.model.tables.estimate import COLLECTIVES, ICI, OPS
+from megascale.model.tables.schema import from_columns, from_rows
+
+
+def collectives_table(
+    schedule: Schedule, load: DcnLoad, step: StepEstimate | None, link: Link, scenario: Scenario
+) -> pa.Table:
+    def each_ms(timeline: Timeline, seconds: Array) -> Array:
+        return _mean(load.by_collective(seconds), load.by_collective(timeline.ended)) * 1e3
+
+    unknown = np.full(len(load.collectives), np.nan)
+    exposed_ms = transfer_ms = stall_ms = unknown
+    if step:
+        slack_ms = each_ms(step.at_line_rate, step.at_line_rate.slack)
+        transfer_ms = step.model.dcn_seconds(scenario) * 1e3
+        if step.dcn_is_known:
+            exposed_ms = each_ms(step.at_line_rate, step.at_line_rate.waits)
+            stall_ms = each_ms(step.timeline, step.timeline.waits)
+    else:
+        # Whatever the chip, there is no slack if no op runs between the `send` and the `recv-done`.
+        takes_time = np.array([entry.takes_time for entry in schedule.ops], float)
+        counted = Timeline(schedule, Durations(takes_time, takes_time * 0), Guess())
+        slack_ms = np.where(each_ms(counted, counted.slack) == 0, 0, unknown)
+    members = np.array([c.groups.size for c in load.collectives], float)
+    growth = load.growth(scenario)
+    sizes = np.array([c.bytes for c in load.collectives], float)
+    sizes = np.round(sizes * load.growth(scenario, np.nan_to_num(members, nan=1)))
+    crossing = np.array([c.cross_slice_bytes for c in load.collectives], float) * growth
+    described = describe(load.collectives)
+    return from_columns(
+        COLLECTIVES,
+        {
+            **{name: described[name] for name in described.column_names},
+            "group_size": _integers(members * load.group_growth(scenario.slices)),
+            "bytes": _integers(sizes),
+            "per_step": load.per_step,
+            "bytes_per_step": sizes * load.per_step,
+            "slack_ms": slack_ms,
+            **link_columns(sizes, load.traffic.peak_link_bytes * growth, slack_ms, link),
+            "exposed_ms": exposed_ms,
+            "schedule_order": schedule.send_order(),
+            "cross_slice_bytes": _integers(crossing),
+            "cross_slice_bytes_per_step": load.traffic.device_bytes * growth * load.per_step,
+            "transfer_ms": transfer_ms,
+            "stall_ms": stall_ms,
+        },
+    )
+
+
+def ici_table(schedule: Schedule, step: StepEstimate | None, growth: Array) -> pa.Table:
+    """`growth` is how many times more bytes each op moves than it does as compiled."""
+    time_ms = slack_ms = exposed_ms = np.full(len(schedule.ops), np.nan)
+    if step:
+        timeline = step.timeline
+        time_ms = step.model.op_seconds(step.scenario.batch) * 1e3
+        slack_ms = _mean(timeline.slack, timeline.ended) * 1e3
+        exposed_ms = _mean(timeline.waits, timeline.ended) * 1e3
+    rows = []
+    for index, entry in enumerate(schedule.ops):
+        if not (found := entry.ici):
+            continue
+        sizes = {"bytes": found.array_bytes, "wire_bytes": found.bytes}
+        rows.append(
+            vars(found)
+            | {name: size and round(size * growth[index]) for name, size in sizes.items()}
+            | {"per_step": entry.runs, "scope": found.scope or None, "source": found.source or None}
+            | {"time_ms": time_ms[index], "slack_ms": slack_ms[index]}
+            | {"exposed_ms": exposed_ms[index]}
+        )
+    return from_rows(ICI, rows)
+
+
+def ops_table(step: StepEstimate | None) -> pa.Table:
+    """The costliest first."""
+    if not step:
+        return from_rows(OPS, [])
+    schedule, batch = step.model.schedule, step.scenario.batch
+    time_ms, (computes, moves) = step.model.op_seconds(batch) * 1e3, step.model.growth.at(batch)
+    rows = []
+    for index in np.argsort(-step.op_ms, kind="stable").tolist():
+        entry = schedule.ops[index]
+        if work := entry.work:
+            is_unknown = work.category == "unknown"
+            rows.append(
+                vars(schedule.program)
+                | {"name": entry.op.name, "category": work.category, "per_step": entry.runs}
+                | {"flops": None if is_unknown else work.flops * computes[index]}
+                | {"hbm_bytes": work.hbm_bytes * moves[index], "time_ms": time_ms[index]}
+                | {"total_ms": None if entry.runs is None else step.op_ms[index]}
+                | {"scope": entry.op.scope or None, "source": entry.op.source or None}
+            )
+    return from_rows(OPS, rows)
+
+
+def _mean(totals: Array, counts: Array) -> Array:
+    return totals / np.where(counts > 0, counts, np.nan)
+
+
+def _integers(values: Array) -> pa.Array:
+    known = values < 2**62
+    return arrays.to_arrow(np.round(np.where(known, values, 0)).astype(np.int64), known)
