@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from haltdecode.gpu import coverage, triage
 from haltdecode.gpu.devices import Fleet
+from haltdecode.job import failures
 from haltdecode.match import catalog as catalogs
 from haltdecode.match.catalog import Catalog
 from haltdecode.match.logs import LogReader
@@ -14,6 +15,7 @@ from haltdecode.model.clock import Time
 from haltdecode.model.names import natural
 from haltdecode.model.outcome import Host
 from haltdecode.model.readings import Readings
+from haltdecode.ranking.chain import chain
 from haltdecode.ranking.notes import notes as ranking_notes
 from haltdecode.ranking.order import rank
 from haltdecode.read import files
@@ -98,8 +100,10 @@ def _paths(given: StrPath | Iterable[StrPath]) -> list[str]:
 
 def _analyze(readings: Readings, catalog: Catalog, dumps: list[str]) -> Result:
     fleet = Fleet(readings)
-    on_gpus = triage.incidents(readings, fleet, catalog.entries)
-    ranked = rank(group.incidents(readings.events, catalog) + on_gpus)
+    fatal = [event for event in readings.events if event.fate == "fatal"]
+    found = group.incidents(fatal, catalog) + triage.incidents(readings, fleet, catalog.entries)
+    found += failures.incidents(readings, found, catalog.entries)
+    ranked = rank(found, readings)
     notes = ranking_notes(ranked, readings) + coverage.history(fleet)
     if dumps:
         from haltdecode.tpu import dumps as hlo
@@ -116,16 +120,20 @@ def _analyze(readings: Readings, catalog: Catalog, dumps: list[str]) -> Result:
     if is_gpu or ("kernel log" in formats and not is_tpu):
         gaps += coverage.not_covered(readings, fleet)
     elif not ranked:
-        gaps += ["faults that have no signature here"]
-        gaps += ["the TPU driver's logs (/tmp/tpu_logs)"] * (not is_tpu)
-        gaps += ["a GPU node's kernel log and counters"] * (not is_tpu)
+        gaps.append("a job that hung or was killed, and left no error in any log")
+        if not is_tpu:
+            gaps += [
+                "the TPU driver's logs (/tmp/tpu_logs)",
+                "a GPU node's kernel log and counters",
+            ]
     return Result(
         findings=[incident.finding() for incident in ranked],
+        chain=chain(ranked),
         notes=notes,
         not_covered=gaps,
         problems=readings.problems,
         files=[source.name for source in readings.sources],
-        hosts=_hosts(readings, fleet, {incident.host for incident in ranked}),
+        hosts=_hosts(readings, fleet, {incident.host for incident in ranked if incident.host}),
         _moments=[
             [e.time for e in i.events if e.time] or list(filter(None, [i.time])) for i in ranked
         ],
@@ -142,6 +150,15 @@ def _hosts(readings: Readings, fleet: Fleet, with_findings: set[str]) -> list[Ho
     }
     named |= {device.host: "content" if device.is_named else "file" for device in fleet.devices}
     named |= {s.host_of(host): "content" for s in readings.sources for host in s.wrapper_hosts}
+    named |= {
+        s.host_of(host): "content" for s in readings.sources for host, _ in s.processes if host
+    }
+    named |= {
+        source.host_of(process.last.host): "pod"
+        for source in readings.sources
+        for process in source.processes.values()
+        if process.last.is_pod
+    }
     named |= {event.host: "pod" for event in readings.events if event.wrapper.is_pod}
     names = sorted(named.keys() | with_findings, key=natural)
     return [Host(name, named.get(name, "file")) for name in names]

@@ -136,6 +136,10 @@ def connect(job: Job, rank: int, port: int) -> None:
         "client_max_missing_heartbeats": 5,
     }
     known = inspect.signature(global_state.initialize).parameters
+    if "shutdown_timeout_seconds" not in known:
+        xla_client._xla.get_distributed_runtime_client = functools.partial(
+            xla_client._xla.get_distributed_runtime_client, shutdown_timeout=14
+        )
     # Gloo would listen on the address of the machine's name.
     xla_client._xla.make_gloo_tcp_collectives = functools.partial(
         xla_client._xla.make_gloo_tcp_collectives, hostname="127.0.0.1"

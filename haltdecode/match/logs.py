@@ -4,12 +4,16 @@ from typing import BinaryIO
 
 from haltdecode.match.catalog import Catalog
 from haltdecode.match.folding import Folder
+from haltdecode.match.shapes import SHAPE_KEYWORDS, Shapes
 from haltdecode.match.signatures import events
+from haltdecode.model.entry import Entry
 from haltdecode.model.events import Source
 from haltdecode.model.findings import Problem
 from haltdecode.model.readings import Readings
 from haltdecode.read import limits
 from haltdecode.read.blocks import blocks
+from haltdecode.read.census import Census
+from haltdecode.read.lines import Lines
 from haltdecode.read.passages import Passages
 from haltdecode.read.scan import Scanner
 from haltdecode.read.tools import TOOL_MARKERS, ToolOutput
@@ -19,24 +23,37 @@ class LogReader:
     def __init__(self, catalog: Catalog, readings: Readings):
         self._catalog, self._readings = catalog, readings
         self._parsers = list(TOOL_MARKERS.values())
-        self._scanner = Scanner([*TOOL_MARKERS, *catalog.keywords])
+        self._scanner = Scanner([*TOOL_MARKERS, *SHAPE_KEYWORDS, *catalog.keywords])
 
     def read(self, source: Source, stream: BinaryIO) -> None:
-        readings, tools = self._readings, len(self._parsers)
-        folder, passages = Folder(), Passages()
-        output = ToolOutput(source, readings)
+        readings = self._readings
+        first_shape = len(TOOL_MARKERS)
+        first_signature = first_shape + len(SHAPE_KEYWORDS)
+        folder, passages, census = Folder(), Passages(), Census(source)
+        shapes, output = Shapes(source), ToolOutput(source, readings)
         try:
             for block in blocks(stream, self._scanner):
-                if marked := [(at, self._parsers[i]) for at, i in block.hits if i < tools]:
+                lines = Lines(block)
+                if marked := [(at, self._parsers[i]) for at, i in block.hits if i < first_shape]:
                     output.add(block, marked)
-                for passage in passages.of(block, [at for at, i in block.hits if i >= tools]):
+                shapes.find(
+                    lines, [at for at, i in block.hits if first_shape <= i < first_signature]
+                )
+                hits = [at for at, i in block.hits if i >= first_signature]
+                has_waited = False
+                for passage in passages.of(lines, hits):
                     found = events(passage, source, self._catalog)
                     passages.learn(any(not event.is_clue for event in found))
                     for event in found:
-                        folder.add(event)
+                        entry = self._catalog.entries.get(event.entry)
+                        has_waited |= not entry or entry.role == "follow_on"
+                        if not (_may_be_handled(entry) and shapes.keep_if_outlived(lines, event)):
+                            folder.add(event)
+                census.take(lines, has_waited)
         finally:
             output.parse()
-            readings.events += (found := folder.events())
+            found = sorted(folder.events() + shapes.events(), key=lambda event: event.wrapper.line)
+            readings.events += found
             source.wrapper_hosts.update(filter(None, (event.wrapper.host for event in found)))
         if folder.is_over_limit:
             message = (
@@ -45,3 +62,11 @@ class LogReader:
                 f"over {limits.MAX_HOSTS:,} hosts. The rest are counted with the last."
             )
             readings.problems.append(Problem("over_limit", source.name, message))
+
+
+def _may_be_handled(entry: Entry | None) -> bool:
+    """A program can catch these errors and go on. It can't catch a halt or a hardware fault."""
+    if not entry or entry.scenario:
+        return False
+    is_of_program = entry.severity == "application" and entry.kind.startswith(("xla.", "gpu."))
+    return is_of_program or entry.kind == "job.peer_lost"

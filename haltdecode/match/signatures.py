@@ -9,9 +9,7 @@ from itertools import accumulate, pairwise, zip_longest
 
 from haltdecode.match.catalog import Catalog, Signature
 from haltdecode.model.events import Event, Record, Source
-from haltdecode.model.findings import Evidence
 
-EVIDENCE_CHARS = 1000
 _MESSAGE_CHARS = 6000
 _LEAD_CHARS = 600
 _FIELD_CHARS = 400
@@ -164,7 +162,7 @@ def _event(
             quoted.add(passage.index(start))
         read_to -= end - start
     evidence = [
-        _quote(source, passage.records[at], match.start() - passage.starts[at])
+        source.quote(passage.records[at], match.start() - passage.starts[at])
         for at in sorted(quoted)
         if passage.records[at].text.strip(" *")
     ]
@@ -181,8 +179,3 @@ def _groups(match: re.Match[str]) -> dict[str, str]:
         for name, value in match.groupdict().items()
         if value and value.strip()
     }
-
-
-def _quote(source: Source, record: Record, column: int) -> Evidence:
-    start = max(0, column - 200) if len(record.text) > EVIDENCE_CHARS else 0
-    return Evidence(source.name, record.line, record.text[start : start + EVIDENCE_CHARS].strip())

@@ -3,10 +3,27 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from haltdecode.model import clock
 from haltdecode.model.clock import Time
 from haltdecode.model.findings import Evidence
+
+EVIDENCE_CHARS = 1000
+
+Stream = tuple[str, ...]  # the marks in its prefix that all lines of one process share
+Position = tuple[int, int]  # sorts the lines of one file in the order that they were printed
+# What became of the process that printed an error. `unclear` counts only if other logs blame it.
+Fate = Literal["fatal", "unclear", "outlived"]
+
+
+@dataclass
+class Process:
+    """What one file shows of one process of the job, whether or not it printed an error."""
+
+    last: "Record"  # the last line that it printed
+    task_id: int | None = None  # its number in the job, if it says so
+    shapes: set[int] = field(default_factory=set)  # hashes of some lines, to compare with peers'
 
 
 @dataclass(eq=False)
@@ -22,10 +39,26 @@ class Source:
     own_host: str | None = None  # the file says that it is all about this host
     wrapper_hosts: set[str] = field(default_factory=set)
     formats: set[str] = field(default_factory=set)
+    # By the host and the Slurm task that the lines' prefixes name.
+    processes: dict[tuple[str | None, str | None], Process] = field(default_factory=dict)
 
     def host_of(self, wrapper_host: str | None) -> str:
         """A bundle is of one host, whatever its kernel or its exporter calls that host."""
         return self.host if self.is_bundled or not wrapper_host else wrapper_host
+
+    def job_processes(self) -> dict[tuple[str, str | None], Process]:
+        """By host and Slurm task. A kernel or driver log has none, and a launcher is not one."""
+        is_merged = any(host or task for host, task in self.processes)
+        return {
+            (self.host_of(host), task): process
+            for (host, task), process in self.processes.items()
+            if not self.formats and (host or task or not is_merged)
+        }
+
+    def quote(self, record: "Record", column: int = 0) -> Evidence:
+        """A long line is cut to the part around `column`."""
+        start = max(0, column - 200) if len(record.text) > EVIDENCE_CHARS else 0
+        return Evidence(self.name, record.line, record.text[start : start + EVIDENCE_CHARS].strip())
 
     @property
     def folder(self) -> str:
@@ -43,8 +76,10 @@ class Record:
     machine: str | None = None  # the node under a pod
     rank: str | None = None  # PyTorch's
     task: str | None = None  # Slurm's, which may be on any host
-    stream: tuple[str, ...] = ()  # equal for the lines of one process
-    header: str | None = None
+    stream: Stream = ()
+    position: Position = (0, 0)
+    header: str | None = None  # the file and line of the logging statement
+    level: str = ""  # I, W, E or F, if the prefix gives one
     stamp: Mapping[str, str | None] | Time | None = None
     is_export: bool = False  # such entries may come newest first
     covers_next: bool = False  # a line with no prefix after this one is from the same host
@@ -61,7 +96,7 @@ class Record:
 
 @dataclass(slots=True)
 class Event:
-    """A signature's match, and the copies that followed it closely."""
+    """An error or a fact that was found in a log, and the copies that followed it closely."""
 
     entry: str
     fields: dict[str, str]
@@ -72,10 +107,21 @@ class Event:
     last_time: Time | None
     copies: int
     distinct: tuple[str, ...]  # the fields that tell two faults of this signature apart
+    fate: Fate = "fatal"
+    # For an error known by its shape: where the process last made progress before the error,
+    # where the error's text ends, and the last time that the process printed before it.
+    since: Position = (0, 0)
+    until: Position = (0, 0)
+    time_before: Time | None = None
 
     @property
     def is_clue(self) -> bool:
         return self.entry.startswith("clue:")
+
+    @property
+    def is_from_coordinator(self) -> bool:
+        """Only task 0 runs JAX's coordination service, and so logs from its source file."""
+        return (self.wrapper.header or "").rpartition("/")[2].startswith("coordination_service.cc")
 
     @property
     def host(self) -> str:

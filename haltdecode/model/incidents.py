@@ -26,6 +26,7 @@ class Incident:
     remarks: list[str] = field(default_factory=list)
     secondary: bool = False
     scope: str | None = None
+    machine: str | None = None  # the node under a pod, if no event tells it
 
     @classmethod
     def of(cls, entry: Entry, events: list[Event]) -> "Incident":
@@ -38,6 +39,16 @@ class Incident:
         return cls(entry, events[0].host, fields, evidence, list(events), time, time)
 
     @property
+    def is_follow_on(self) -> bool:
+        return self.secondary or self.entry.role == "follow_on"
+
+    @property
+    def name(self) -> str:
+        """The host, with the Slurm task if one file holds the lines of many."""
+        task = self.events[0].wrapper.task if self.events else self.fields.get("rank")
+        return f"{self.host} (task {task})" if task else self.host
+
+    @property
     def attempts(self) -> set[str | None]:
         return {event.source.attempt for event in self.events}
 
@@ -48,6 +59,10 @@ class Incident:
         quoted: dict[tuple[str, str], Evidence] = {}
         for line in self.evidence:
             quoted.setdefault((line.file, line.text), line)
+        machines = (event.wrapper.machine for event in self.events if event.wrapper.machine)
+        severity = entry.severity
+        if self.is_repeat and severity == "unknown":
+            severity = "failure"
         return Finding(
             kind=entry.kind,
             scenario=entry.scenario,
@@ -56,14 +71,12 @@ class Incident:
             fields=dict(self.fields),
             evidence=list(quoted.values())[:MAX_EVIDENCE],
             remedy=" ".join([filled(remedy, self.fields), *self.remarks]),
-            secondary=self.secondary or entry.role == "follow_on",
+            secondary=self.is_follow_on,
             title=entry.title,
-            severity="failure"
-            if self.is_repeat and entry.severity == "unknown"
-            else entry.severity,
+            severity=severity,
             incidents=self.count,
             time=str(self.time) if self.time else None,
-            machine=next((e.wrapper.machine for e in self.events if e.wrapper.machine), None),
+            machine=next(machines, self.machine) if self.host else None,
             scope=self.scope,
             source=entry.source,
         )

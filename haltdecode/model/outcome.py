@@ -15,6 +15,15 @@ class Host:
     named_by: str  # pod, content (syslog, Ray, an exporter, a bundle) or file
 
 
+@dataclass(frozen=True)
+class Link:
+    """One stage in the course of a failure."""
+
+    role: str  # cause, noticed or spread
+    hosts: list[str]
+    message: str
+
+
 @dataclass(frozen=True, repr=False)
 class Outcome:
     findings: list[Finding]
@@ -24,6 +33,7 @@ class Outcome:
     files: list[str]
     hosts: list[Host]
     _moments: list[list[Time]] = field(compare=False)  # when each finding was seen
+    chain: list[Link] = field(default_factory=list)
 
     @property
     def root_cause(self) -> Finding | None:
@@ -37,6 +47,7 @@ class Outcome:
             "schema_version": SCHEMA_VERSION,
             "root_cause": findings[0] if findings else None,
             "findings": findings,
+            "chain": [asdict(link) for link in self.chain],
             "notes": self.notes,
             "not_covered": self.not_covered,
             "problems": [asdict(problem) for problem in self.problems],

@@ -8,12 +8,14 @@ from haltdecode.model.names import listed, natural
 from haltdecode.model.readings import Readings
 from megascale._common.text import count
 
+_QUOTED_CHARS = 200
+
 
 def notes(ranked: list[Incident], readings: Readings) -> list[str]:
     if not ranked:
-        return []
+        return _survived(readings)
     root, said = ranked[0], []
-    if root.secondary or root.entry.role == "follow_on":
+    if root.is_follow_on:
         said.append("Only follow-on errors were found: the real one is not among these logs.")
         said += _leads(ranked, readings)
     else:
@@ -32,30 +34,43 @@ def notes(ranked: list[Incident], readings: Readings) -> list[str]:
     return said + _odd_waits(ranked)
 
 
+def _survived(readings: Readings) -> list[str]:
+    """Name the last error that was set aside, in case it is what the user came for."""
+    errors = [event for event in readings.events if event.fate != "fatal"]
+    if not errors:
+        return []
+    line = errors[-1].evidence[0]
+    return [
+        "Errors after which the process went on are not counted. The last one is at "
+        f"{line.file}:{line.line}: {line.text[:_QUOTED_CHARS]}"
+    ]
+
+
 def _leads(ranked: list[Incident], readings: Readings) -> list[str]:
-    """The hosts that do not complain of others are the ones to look at."""
-    said, complaining = [], {incident.host for incident in ranked}
-    clues = [event for event in readings.events if event.is_clue]
-    crashed = {
-        e.host: e for e in clues if e.entry == "clue:traceback" and e.host not in complaining
-    }
-    for host, event in list(crashed.items())[:3]:
-        where = f"{event.evidence[0].file}:{event.evidence[0].line}"
-        said.append(
-            (
-                f"{host} has a Python error of its own, at {where}. "
-                f"{event.fields.get('exception', '')}"
-            ).strip()
-        )
-    for event in [event for event in clues if event.entry == "clue:gpu_oom"][:1]:
+    """Say which log would name the host."""
+    said = []
+    for event in [event for event in readings.events if event.entry == "clue:gpu_oom"][:1]:
         where = f"{event.evidence[0].file}:{event.evidence[0].line}"
         said.append(f"A process ran out of GPU memory, at {where}. That is rarely the hardware.")
-    logged = {s.host for s in readings.sources if not s.wrapper_hosts and not s.formats}
-    logged |= {host for source in readings.sources for host in source.wrapper_hosts}
-    silent = sorted(logged - complaining - crashed.keys(), key=natural)
+    complaining = {event.host for incident in ranked for event in incident.events}
+    logged = {host for source in readings.sources for host, _ in source.job_processes()}
+    silent = sorted(logged - complaining, key=natural)
     if 0 < len(silent) < len(complaining):
-        said.append(f"Start with {listed(silent)}: alone among these hosts, it logged no error.")
-    if workers := list(dict.fromkeys(e.fields["worker"] for e in clues if e.entry == "clue:ssh")):
+        said.append(f"Start with {listed(silent)}, which logged no error while the others did.")
+    fields = ranked[0].fields
+    if fields.get("reached") == "1/2" and "first_task" in fields:
+        said.append(
+            f"Either task {fields['first_task']} ended early, or the other one hung. "
+            "Compare the last steps in their logs."
+        )
+    elif "tasks" in fields:
+        said.append(f"The log of task {fields['tasks']} would show the cause.")
+    elif fields.get("rpc") == "RegisterTask":
+        said.append("A task never joined the job. Look for one that did not start, or has no log.")
+    elif "Failed to send RPC" in fields.get("status", "") or fields.get("rpc") == "Heartbeat":
+        said.append("The coordinator stopped answering. The log of task 0 would show why.")
+    reports = (event for event in readings.events if event.entry == "job:exit")
+    if workers := list(dict.fromkeys(e.fields["worker"] for e in reports if "worker" in e.fields)):
         said.append(
             f"gcloud mixes its workers' output. It says that worker {listed(workers)} failed."
         )

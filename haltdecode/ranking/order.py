@@ -3,12 +3,23 @@
 from haltdecode.model.clock import gap_s
 from haltdecode.model.incidents import Incident
 from haltdecode.model.names import natural
+from haltdecode.model.readings import Readings
+from haltdecode.ranking import effects
 
 FOLLOW_ON_WINDOW_S = 3600
 _RIVALS = 200  # the best-ranked causes, which are enough to tell whether another incident follows
 
 
-def rank(incidents: list[Incident]) -> list[Incident]:
+def rank(incidents: list[Incident], readings: Readings) -> list[Incident]:
+    """The root cause first, then the other causes, and then what follows from them."""
+    effects.demote_old_kills(incidents)
+    effects.mark_clean_up(incidents)
+    processes = {key for source in readings.sources for key in source.job_processes()}
+    incidents = effects.merge_shared_errors(incidents, len(processes))
+    return effects.blame_no_bystander(_ordered(incidents))
+
+
+def _ordered(incidents: list[Incident]) -> list[Incident]:
     # Schedulers send SIGTERM to clean up, so it does not beat a fault whose time is unknown.
     untimed = {i.entry.rank for i in incidents if not i.order and i.entry.severity != "external"}
 
@@ -29,11 +40,9 @@ def rank(incidents: list[Incident]) -> list[Incident]:
     for incident in ranked:
         if incident.entry.role == "either" and not incident.is_repeat:
             incident.secondary |= any(_follows(incident, cause) for cause in causes[:_RIVALS])
-        if not incident.secondary and incident.entry.role != "follow_on":
+        if not incident.is_follow_on:
             causes.append(incident)
-    return ranked[:1] + sorted(
-        ranked[1:], key=lambda incident: incident.secondary or incident.entry.role == "follow_on"
-    )
+    return ranked[:1] + sorted(ranked[1:], key=lambda incident: incident.is_follow_on)
 
 
 def _follows(incident: Incident, cause: Incident) -> bool:

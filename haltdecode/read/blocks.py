@@ -22,6 +22,14 @@ class Block:
     line: int  # of data[start]
     hits: list[Hit]
 
+    @property
+    def is_first(self) -> bool:
+        return self.offset + self.start == 0
+
+    @property
+    def is_last(self) -> bool:
+        return self.end == len(self.data)
+
 
 def blocks(stream: BinaryIO, scanner: Scanner) -> Iterator[Block]:
     """If the stream fails, all that came before is still yielded, and then the error raised."""
@@ -41,7 +49,8 @@ def blocks(stream: BinaryIO, scanner: Scanner) -> Iterator[Block]:
         tail = before[-scanner.longest :]
         seam = scanner.find(tail + block[: scanner.longest]) if tail else []
         hits = [(at - len(tail), index) for at, index in seam if at >= len(tail)]
-        if hits := sorted(hits + scanner.find(block)):
+        hits = sorted(hits + scanner.find(block))
+        if hits or not before or not after:
             start = len(before)
             yield Block(
                 b"".join((before, block, after)),

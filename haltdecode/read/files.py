@@ -41,12 +41,13 @@ def read(
     if not readings.sources:
         raise _nothing_read(reader.errors)
     hosts.settle(readings.sources)
-    year = clock.reference(event.time for event in readings.events)
+    year = clock.reference(event.time or event.time_before for event in readings.events)
     for event in readings.events:
         event.time, event.last_time = (
             clock.near(event.time, year),
             clock.near(event.last_time, year),
         )
+        event.time_before = clock.near(event.time_before, year)
 
 
 def _nothing_read(errors: list[InputError]) -> InputError:

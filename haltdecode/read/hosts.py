@@ -45,6 +45,12 @@ def across_attempts(host: str) -> str:
     return _POD_SUFFIX.sub("", _ATTEMPT.sub("", host).strip("-_. "))
 
 
+def attempt_of(path: str) -> str | None:
+    """The labels in a path, such as `attempt-2`, that tell one run of a job from another."""
+    labels = [match[1] for part in path.split("/") for match in _ATTEMPT.finditer(part)]
+    return "/".join(labels) or None
+
+
 def settle(sources: list[Source]) -> None:
     folders = defaultdict(list)
     bundles = {s.folder: s.own_host for s in sources if "bundle" in s.formats and s.own_host}
@@ -52,8 +58,7 @@ def settle(sources: list[Source]) -> None:
         if host := bundles.get(source.folder) or bundles.get(source.folder.rpartition("/")[0]):
             source.own_host, source.is_bundled = host, True
         folders[source.folder].append(source)
-        labels = [match[1] for part in source.name.split("/") for match in _ATTEMPT.finditer(part)]
-        source.attempt = "/".join(labels) or None
+        source.attempt = attempt_of(source.name)
     names = {source: stem(source.parts[-1]) for source in sources}
     places = Counter(name for name, _ in {(names[s], _folder_name(s)) for s in sources})
     for siblings in folders.values():

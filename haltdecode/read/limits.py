@@ -10,3 +10,6 @@ MAX_DISTINCT_FAULTS = 512
 MAX_HOSTS = 20_000
 # A long series of one GPU is thinned to about this many samples.
 MAX_SAMPLES = 512
+# Lines of a merged log, up to its first timeout and up to its end, that are searched for processes
+# that fell silent.
+MAX_CENSUS_LINES = 10_000

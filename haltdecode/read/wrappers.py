@@ -33,15 +33,18 @@ _PREFIXES = tuple(
         rf"{ISO} {_HOST} (?:(?P<kernel>kernel)|[\w./@-]+\[\d+\]):",
         rf"\[ *(?P<uptime>\d{{1,12}}\.\d+)\] {_HOST} kernel:",
         rf"{ISO} (?P<host>\d+\.\d+\.\d+\.\d+) \[\d+\]",  # xla_dist
-        rf"{ISO}: [IWEF] +(?:\d+ )?(?P<header>{_PLACE})\]",  # TensorFlow
+        rf"{ISO}: (?P<level>[IWEF]) +(?:\d+ )?(?P<header>{_PLACE})\]",  # TensorFlow
+        rf"(?P<level>{_LEVEL}):{ISO}:(?P<header>{_PLACE}):",  # JAX's own logger
         rf"\[?{ISO}\]?(?: std(?:out|err) [FP])?(?=\s|$)",  # kubectl --timestamps, CRI
         r"\((?:[^\n]{1,120}? (?P<marker>pid=\d+)|pid=\d+|raylet)"  # Ray and vLLM
         r"(?:, ip=(?P<address>[\w.:-]+))?\)",
         r"(?:[\w.]+(?:\(\w+\))?: )?ray::\S+ \((?P<marker>pid=\d+), ip=(?P<address>[\w.:-]+)",
-        rf"{_LEVEL} (?P<month>\d\d)-(?P<day>\d\d) {CLOCK} \[?(?P<header>{_PLACE})\]",  # vLLM
-        rf"[IWEF]0000 00:00:(?P<epoch>\d{{1,12}}\.\d+) +\d+ (?P<header>{_PLACE})\]",  # glog
-        rf"\[?[IWEF](?P<year>\d{{4}})?(?P<month>\d\d?)(?P<day>\d\d) {CLOCK} +(?:\d+ )?"
+        rf"(?P<level>{_LEVEL}) (?P<month>\d\d)-(?P<day>\d\d) {CLOCK} \[?"
+        rf"(?P<header>{_PLACE})\]",  # vLLM
+        rf"(?P<level>[IWEF])0000 00:00:(?P<epoch>\d{{1,12}}\.\d+) +\d+ "  # glog
         rf"(?P<header>{_PLACE})\]",
+        rf"\[?(?P<level>[IWEF])(?P<year>\d{{4}})?(?P<month>\d\d?)(?P<day>\d\d) {CLOCK} +"
+        rf"(?:\d+ )?(?P<header>{_PLACE})\]",
         r"(?P<marker>\[(?:rank|default)(?P<rank>\d{1,7})\]):",  # PyTorch
         r" *(?P<marker>(?P<task>0|[1-9]\d{0,6}):)(?= |$)",  # srun --label
         r"(?:<\d+>)?\[ *(?P<uptime>\d{1,12}\.\d+)\]",  # dmesg, in its many forms
@@ -96,7 +99,8 @@ def _peel(record: Record) -> Record:
         if not match and not record.header and (glog := _GLOG_WITHIN.search(text, 1, 2000)):
             # glog starts in mid-line after a progress bar. The text before it stays.
             inner = _peel(Record(text[glog.start() :]))
-            record.header, record.stamp = inner.header, record.stamp or inner.stamp
+            record.header, record.level = inner.header, inner.level
+            record.stamp = record.stamp or inner.stamp
         if not match:
             break
         _note(record, match.groupdict())
@@ -117,6 +121,7 @@ def _note(record: Record, parts: dict[str, Any]) -> None:
     record.rank = parts.get("rank") or record.rank
     record.task = parts.get("task") or record.task
     record.header = parts.get("header") or record.header
+    record.level = (parts.get("level") or record.level)[:1]
     record.is_export |= "export" in parts
     # The outermost time is the one that all lines have. But dmesg prints old lines, so its own
     # time wins, unless the outer one is the kernel's too.

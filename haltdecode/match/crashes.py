@@ -1,0 +1,94 @@
+"""Recognise the first line of a native crash: a fatal log line, a failed check, or a signal."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from haltdecode.match.aftermath import level
+from haltdecode.model.events import Record
+
+_SIGNAL_NAMES = {
+    "Segmentation fault": "SIGSEGV",
+    "Aborted": "SIGABRT",
+    "Bus error": "SIGBUS",
+    "Illegal instruction": "SIGILL",
+    "Floating point exception": "SIGFPE",
+    "Floating-point exception": "SIGFPE",
+}
+_NAMED = rf"(?P<name>{'|'.join(_SIGNAL_NAMES)})"
+_SIGNAL = r"(?P<signal>SIG(?:SEGV|ABRT|BUS|ILL|FPE|TRAP))"
+_CRASHES = tuple(
+    re.compile(pattern)
+    for pattern in (
+        rf"^Fatal Python error: (?:{_NAMED}|(?P<message>.+))",  # faulthandler
+        rf"\*\*\* {_SIGNAL}\b.{{0,120}}?received",  # absl, glog and libtpu
+        rf"(?:Caught signal \d+ \(|\] Signal: ){_NAMED}",  # UCX and Open MPI
+        rf"(?:^|line \d+: +\d+ ){_NAMED}(?: +\(core dumped\)|$|  )",  # the shell
+        r"terminate called (?:after throwing an instance of '(?P<exception>[^']+)'|without an)",
+        r"^\S+: \S+:\d+: .*(?P<check>Assertion [`'].+' failed)",  # assert() in C
+        r"^(?P<message>(?:double free or corruption|(?:free|malloc|munmap_chunk)\(\): "
+        r"|\*\*\* stack smashing detected|LLVM ERROR: ).*)",
+    )
+)
+_CHECK = re.compile(r"(?:^|\] |\s)(?P<check>Check failed: .+)")
+_WHAT = re.compile(r"\s*what\(\): +(.+)")
+_NATIVE_FRAME = re.compile(r"\s*(?:PC: )?@ +0x[0-9a-f]+ +(?:\d+ +|\(unknown\) +)?([^\s(].*)")
+_LOGGING_FRAME = re.compile(r"absl::|google::|LogMessage|SignalHandler|^(?:raise|abort|gsignal)\b")
+_PYTHON_FRAME = re.compile(r'\s*File "([^"]+)", line (\d+) in (\S+)')
+_DETAIL_LINES = 40
+
+# Statuses that a healthy job retries, such as UNAVAILABLE and DEADLINE_EXCEEDED, are left out.
+FATAL_STATUS = (
+    r"(?P<status>RESOURCE_EXHAUSTED|INTERNAL|INVALID_ARGUMENT|FAILED_PRECONDITION|DATA_LOSS"
+    r"|PERMISSION_DENIED|UNIMPLEMENTED|OUT_OF_RANGE): "
+)
+_STATUS = re.compile(FATAL_STATUS)
+_HARMLESS_STATUS = re.compile(
+    r"retry|ignor|fall(?:ing)? ?back|cuInit|initialize backend|shut ?down|cancel|profil|cupti"
+    r"|autotun|already|metadata|metric",
+    re.IGNORECASE,
+)
+
+
+def crash(record: Record) -> dict[str, str] | None:
+    """The fields of the crash that this line announces, or None if it announces none."""
+    text = record.text[:2000].rstrip()
+    check = _CHECK.search(text)
+    if record.level == "F" or (check and check.start() == 0 and not level(record)):
+        fields = {"message": text, "location": record.header, "check": check and check["check"]}
+        return {name: value for name, value in fields.items() if value}
+    for pattern in _CRASHES:
+        if match := pattern.search(text):
+            fields = {name: value for name, value in match.groupdict().items() if value}
+            if name := fields.pop("name", None):
+                fields["signal"] = _SIGNAL_NAMES[name]
+            return fields
+    return None
+
+
+def details(later: Iterator[Record]) -> tuple[dict[str, str], list[Record]]:
+    """What the lines after a crash add: C++'s `what()`, and the top frames. Also those lines."""
+    found: dict[str, tuple[str, Record]] = {}
+    is_current_thread = False
+    for record in islice(later, _DETAIL_LINES):
+        text = record.text[:1000]
+        if text.startswith(("Current thread", "Stack (most", "Thread 0x")):
+            is_current_thread = not text.startswith("Thread")
+        elif what := _WHAT.match(text):
+            found.setdefault("message", (what[1], record))
+        elif (native := _NATIVE_FRAME.match(text)) and not _LOGGING_FRAME.search(native[1]):
+            found.setdefault("native_frame", (native[1], record))
+        elif is_current_thread and (frame := _PYTHON_FRAME.match(text)):
+            found.setdefault("frame", (f"{frame[1]}:{frame[2]} in {frame[3]}", record))
+    return {name: value for name, (value, _) in found.items()}, [r for _, r in found.values()]
+
+
+def status_error(record: Record) -> dict[str, str] | None:
+    """An XLA status that was logged as an error. It counts only if nothing follows it."""
+    text = record.text[:2000]
+    status = _STATUS.search(text)
+    if not status or _HARMLESS_STATUS.search(text):
+        return None
+    if level(record) in ("E", "F") or (status.start() == 0 and not level(record)):
+        return {"status": status["status"], "message": text[status.start() :]}
+    return None

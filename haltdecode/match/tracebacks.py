@@ -1,0 +1,172 @@
+"""Read a Python traceback, in any of the forms that Python, IPython, rich and Ray print."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
+
+from haltdecode.match.aftermath import Aftermath, level, step_of
+from haltdecode.model.events import Fate, Record
+
+HEADER = re.compile(r"Traceback \(most recent call last\)")
+
+_MAX_LINES = 4000
+_MAX_STRAY_LINES = 40  # between two frames: source, local variables and other threads' output
+_MESSAGE_LINES = 40
+_MANY_LINES = 50
+
+_MARGIN = re.compile(r"^ *[|│] ?| *│$")  # of an exception group, or of rich's box
+_FRAME = re.compile(
+    r'\s*(?:File "(?P<path>[^"]+)", line (?P<line>\d+)(?:, in (?P<name>\S+))?'
+    r"|(?:File )?(?P<path2>[~/.<]\S*):(?P<line2>\d+),? in (?P<name2>[\w.<>]+)"
+    r"|(?P<path3>Cell In ?\[\d+\]), line (?P<line3>\d+)"
+    r"|(?P<path4>[~/<]\S+) in (?P<name4>[\w.<>]+)(?:\(|$))"
+)
+_EXCEPTION = re.compile(
+    r"(?P<type>(?:[A-Za-z_][\w<>]*\.)*(?:_?[A-Z]\w*[a-z]\w*|(?<=\.)(?:\w*error|timeout))"
+    r"(?:\(\w+\))?)(?::(?: (?P<message>.*))?)?"
+)
+_USUAL_TYPE = re.compile(r".*(?:Error|Exception|Interrupt|Exit|Group|Timeout|Failure)(?:\(\w+\))?")
+_CHAIN = re.compile(r"During handling of the above|The above exception was the direct cause")
+_RUNTIME_PATH = re.compile(
+    r"^<(?:frozen|decorator)|/lib/python[\d.]+/(?!site-packages|dist-packages)|\.px[di]$|\.pyx$"
+    r"|/(?:jax/(?:_src|experimental|interpreters)|(?:site|dist)-packages/(?:jax|jaxlib|absl|numpy"
+    r"|torch|torch_xla|flax|ray|tensorflow|hydra|click|fire))/"
+)
+_LIBRARY_PATH = re.compile(r"(?:site|dist)-packages/")
+
+# Python prints these above a traceback that does not end the process.
+_IGNORED = re.compile(
+    r"Exception ignored|--- Logging error|Error in atexit|exception was never retrieved"
+    r"|Error in sys\.excepthook|Exception occurred during processing of request"
+)
+_IN_THREAD = re.compile(r"Exception in (?:thread|callback)|^Process [\w:-]+:$")
+_WILL_GO_ON = re.compile(
+    r"retry|retrying|ignoring|continuing|falling back|skipping|non-?fatal|plugin configuration",
+    re.IGNORECASE,
+)
+_FAILED = re.compile(r"fail|error|exception|could ?n|unable|can ?not", re.IGNORECASE)
+
+
+@dataclass
+class Frame:
+    path: str
+    line: str | None
+    function: str | None
+    record: Record
+
+    def __str__(self) -> str:
+        place = f"{self.path}:{self.line}" if self.line else self.path
+        return f"{place} in {self.function}" if self.function else place
+
+
+@dataclass
+class Raised:
+    """One exception, with the frames that were printed above it."""
+
+    type: str
+    message: str
+    records: list[Record]  # the exception's line, and the rest of its message
+    frames: list[Frame] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+
+def bare_exception(record: Record) -> Raised | None:
+    """An exception's line with no traceback above it, as in a pasted report."""
+    match = _EXCEPTION.fullmatch(record.text.rstrip())
+    if not match or not match["message"] or not _USUAL_TYPE.fullmatch(match["type"]):
+        return None
+    # "Error: ..." is how any tool begins a warning.
+    return None if match["type"] == "Error" else Raised(match["type"], match["message"], [record])
+
+
+def read(later: Iterator[Record]) -> list[Raised]:
+    """The exceptions of the traceback whose header comes just before `later`, first cause first."""
+    raised: list[Raised] = []
+    records: Iterator[Record] = islice(later, _MAX_LINES)
+    while one := _frames_and_exception(records):
+        raised.append(one)
+        if not _read_message(one, records):
+            break
+    return raised
+
+
+def _frames_and_exception(records: Iterator[Record]) -> Raised | None:
+    frames: list[Frame] = []
+    strays = 0
+    for record in records:
+        text = _MARGIN.sub("", record.text[:4000]).rstrip()
+        if frame := _FRAME.match(text):
+            parts = {
+                name.rstrip("234"): value for name, value in frame.groupdict().items() if value
+            }
+            frames.append(Frame(parts["path"], parts.get("line"), parts.get("name"), record))
+            strays = 0
+            continue
+        strays += 1
+        if strays > _MAX_STRAY_LINES:
+            break
+        # Some log viewers drop the indentation, and then only the name tells it from source code.
+        is_indented = bool(frames) and frames[-1].record.text[:1].isspace()
+        match = _EXCEPTION.fullmatch(text)
+        if match and (_USUAL_TYPE.fullmatch(match["type"]) or "." in match["type"] or is_indented):
+            is_source = not is_indented and not match["message"] and "." in match["type"]
+            if not is_source:
+                return Raised(match["type"], match["message"] or "", [record], frames)
+    return None
+
+
+def _read_message(raised: Raised, records: Iterator[Record]) -> bool:
+    """Add the rest of the exception's message, and say whether a chained traceback follows it."""
+    first = raised.records[0]
+    is_message = True
+    for record in islice(records, 10 * _MESSAGE_LINES):
+        if _CHAIN.search(record.text):
+            return True
+        if HEADER.search(record.text) or step_of(record):
+            break
+        is_logged = record.header != first.header or (level(record) and not record.header)
+        is_message = is_message and not is_logged and len(raised.records) < _MESSAGE_LINES
+        if is_message:
+            raised.records.append(record)
+    return False
+
+
+def user_frame(raised: list[Raised]) -> Frame | None:
+    """The last frame in the user's code. If all is installed, the last outside the frameworks."""
+    frames = list(chain.from_iterable(one.frames for one in raised))
+    outside = [frame for frame in frames if not _RUNTIME_PATH.search(frame.path)]
+    own = [frame for frame in outside if not _LIBRARY_PATH.search(frame.path)]
+    return (own or outside or [None])[-1]
+
+
+def is_uncaught(raised: list[Raised]) -> bool:
+    """A traceback starts at the frame that caught it. An uncaught one starts at the very top."""
+    frames = raised[-1].frames
+    return bool(frames) and (frames[0].function == "<module>" or "runpy" in frames[0].path)
+
+
+def fate(raised: list[Raised], lead: Record | None, after: Aftermath) -> Fate:
+    """`lead` is the line above the traceback, where a logger says why it prints it."""
+    lead_text = lead.text if lead else ""
+    if after.is_back_at_work or _IGNORED.search(lead_text):
+        return "outlived"
+    if _IN_THREAD.search(lead_text):
+        return "unclear"
+    if is_uncaught(raised):
+        # With `python -m`, buffered lines of progress come out after the traceback.
+        is_sure = "runpy" in raised[-1].frames[0].path or after.says_giving_up
+        goes_on = len(after.steps) > 1 or (after.steps and _WILL_GO_ON.search(lead_text))
+        return "unclear" if (goes_on or after.says_recovered) and not is_sure else "fatal"
+    if after.says_giving_up and not after.steps:
+        return "fatal"
+    if after.steps or after.says_recovered:
+        return "outlived"
+    is_warning = lead is not None and level(lead) in ("I", "W") and _FAILED.search(lead_text)
+    goes_on = after.info_lines > 0 or after.other_lines > _MANY_LINES
+    was_logged = lead is not None and level(lead) == "E"
+    if is_warning or goes_on or _WILL_GO_ON.search(lead_text):
+        return "unclear"
+    return "unclear" if was_logged and after.has_another_error else "fatal"
