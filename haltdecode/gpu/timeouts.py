@@ -61,7 +61,8 @@ def _leads(events: list[Event]) -> dict[str, str]:
         for event in events
         if event.fields.keys() >= {"rank", "last_enqueued"}
     }
-    lagging = [rank for rank, work in progress.items() if work == min(progress.values())]
+    least = min(progress.values(), default=0)
+    lagging = [rank for rank, work in progress.items() if work == least]
     if lagging and len(lagging) * 2 < len(progress):
         leads["lagging_ranks"] = listed(lagging, 8)
     return leads
@@ -69,35 +70,50 @@ def _leads(events: list[Event]) -> dict[str, str]:
 
 def tie(timeouts: list[Incident], faults: list[Incident]) -> None:
     """Name the likeliest fault in each timeout. One that is too old or too new is not it."""
-    able = (
-        [f for f in faults if f.entry.rank < timeouts[0].entry.rank and not f.secondary]
-        if timeouts
-        else []
-    )
-    fitting = set()
+    if not timeouts:
+        return
+    timeout_rank = timeouts[0].entry.rank
+    able = [fault for fault in faults if fault.entry.rank < timeout_rank and not fault.secondary]
+    able.sort(key=lambda fault: fault.entry.rank)
+    by_host = defaultdict(list)
+    for fault in able:
+        by_host[fault.host].append(fault)
+    # All hosts time out within moments of each other, so one of each minute stands for the rest.
+    by_minute = defaultdict(list)
     for timeout in timeouts:
-        gaps = {fault: _gaps(fault, timeout) for fault in able}
-        near = [
-            f
-            for f in able
-            if not gaps[f] or any(-_CLOCK_SKEW_S <= g <= _LONGEST_WAIT_S for g in gaps[f])
-        ]
+        by_minute[timeout.time and (timeout.time.is_wall, timeout.time.seconds // 60)].append(
+            timeout
+        )
+    fitting = set()
+    for together in by_minute.values():
+        near = {fault: None for fault in able if _could_cause(fault, together[0])}
         fitting.update(near)
-        if cause := min(
-            near, key=lambda fault: (fault.entry.rank, fault.host != timeout.host), default=None
-        ):
-            device = cause.fields.get("uuid") or cause.fields.get("pci")
-            timeout.fields["caused_by"] = f"{cause.entry.title} on {cause.host}" + (
-                f", {device}" if device else ""
+        for timeout in together if near else []:
+            best = next(iter(near))
+            own = (
+                f for f in by_host[timeout.host] if f in near and f.entry.rank == best.entry.rank
             )
-            doubt = "" if gaps[cause] else ", though their clocks can't be compared"
-            timeout.remarks = [f"The likely cause is {timeout.fields['caused_by']}{doubt}."]
+            _name_cause(timeout, next(own, best))
     for fault in set(able) - fitting:
         fault.remarks.append(
             "By the logs' clocks, taken as UTC, it was not just before the job's timeout."
         )
         if fault.entry.severity == "application":
-            fault.entry = replace(fault.entry, rank=timeouts[0].entry.rank + 1)
+            fault.entry = replace(fault.entry, rank=timeout_rank + 1)
+
+
+def _could_cause(fault: Incident, timeout: Incident) -> bool:
+    gaps = _gaps(fault, timeout)
+    return not gaps or any(-_CLOCK_SKEW_S <= gap <= _LONGEST_WAIT_S for gap in gaps)
+
+
+def _name_cause(timeout: Incident, cause: Incident) -> None:
+    text = f"{cause.entry.title} on {cause.host}"
+    if device := cause.fields.get("uuid") or cause.fields.get("pci"):
+        text += f", {device}"
+    timeout.fields["caused_by"] = text
+    doubt = "" if _gaps(cause, timeout) else ", though their clocks can't be compared"
+    timeout.remarks = [f"The likely cause is {text}{doubt}."]
 
 
 def _gaps(fault: Incident, timeout: Incident) -> list[float]:

@@ -56,10 +56,13 @@ def first_errors(
     it. An error that comes after one, or after another fatal error, only follows from that.
     """
     by_stream: dict[tuple[Source, Stream], list[tuple[Event, Incident]]] = defaultdict(list)
+    of_ranks: dict[tuple[Source, Stream], list[tuple[Event, Incident]]] = defaultdict(list)
     for incident in known:
         if incident.entry.action != "monitor" and incident.entry.severity != "degradation":
             for event in incident.events:
                 by_stream[event.source, event.wrapper.stream].append((event, incident))
+                if event.wrapper.rank:
+                    of_ranks[event.source, event.wrapper.stream[:-1]].append((event, incident))
     survived = {_identity(event) for event in shapes if event.fate == "outlived"}
     found: dict[tuple[object, ...], Incident] = {}
     unclear = []
@@ -72,6 +75,9 @@ def first_errors(
         if event.fate == "outlived" or is_routine:
             continue
         cause = next(_earlier_errors(event, others), None)
+        if event.entry == "job:crash" and not cause:
+            # PyTorch puts the rank before its own messages, but C++ aborts with no prefix.
+            cause = next(_earlier_errors(event, of_ranks[event.source, event.wrapper.stream]), None)
         if event.fate == "unclear":
             if not cause:
                 unclear.append(event)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from haltdecode.job import blame, errors, exits
 from haltdecode.job.blame import Suspect
+from haltdecode.job.complaints import Complaints, complaints
 from haltdecode.job.roster import Key, Member, key_of, members
 from haltdecode.model.entry import Entry
 from haltdecode.model.events import Event, Source
@@ -66,11 +67,15 @@ class _Job:
         for report in self.reports:
             reports[exits.subject(report, labelled)].append(report)
 
-        waits = [i for i in faults if i.entry.kind in _WAITS or i.entry.role == "follow_on"]
-        said = blame.complaints([e for i in waits for e in i.events if e.source.attempt == attempt])
+        waits = [i for i in faults if i.entry.role == "follow_on"]
+        said = complaints([e for i in waits for e in i.events if e.source.attempt == attempt])
+        blamed = {*(said.lost or said.late or said.early)}
+        for incident in faults:
+            member = roster.get(key_of(incident.events[0])) if incident.events else None
+            incident.is_blamed |= member is not None and member.task_id in blamed
         troubled = {key_of(event) for event in events}
         suspects = []
-        if not any(map(_is_cause, faults)) and any(i.entry.kind in _WAITS for i in waits):
+        if not any(map(_is_cause, faults)) and any(map(_has_lost_a_peer, waits)):
             suspects = _unless_preempted(
                 blame.suspects(roster, said, troubled), faults, said, roster
             )
@@ -90,7 +95,7 @@ class _Job:
     def _lost(
         self,
         suspect: Suspect,
-        complaints: list[Event],
+        waits: list[Event],
         unclear: list[Event],
         reports: dict[Key, list[Event]],
     ) -> Incident:
@@ -102,7 +107,7 @@ class _Job:
         elif own_reports and suspect.entry in ("vanished", "never_joined"):
             incident = exits.incident_of(own_reports, self.entries)
         else:
-            incident = self._silence(suspect, complaints)
+            incident = self._silence(suspect, waits)
         rank = min(incident.entry.rank, self.entries[suspect.entry].rank)
         incident.entry = replace(incident.entry, rank=rank, role="cause")
         incident.host = member.host
@@ -112,7 +117,7 @@ class _Job:
             incident.fields["task"] = str(member.task_id)
         return incident
 
-    def _silence(self, suspect: Suspect, complaints: list[Event]) -> Incident:
+    def _silence(self, suspect: Suspect, waits: list[Event]) -> Incident:
         """Its evidence is the process's last line, and then what its peers say of it."""
         member = suspect.member
         incident = Incident(self.entries[suspect.entry], member.host, {}, [])
@@ -124,7 +129,7 @@ class _Job:
         for event in self._printed_errors(member):
             if "frame" in event.fields and event.entry == "job:crash" and suspect.entry == "stuck":
                 incident.fields["frame"] = event.fields["frame"]
-        naming = sorted(complaints, key=lambda event: "tasks" not in event.fields)
+        naming = sorted(waits, key=lambda event: "tasks" not in event.fields)
         incident.evidence += naming[0].evidence[:_QUOTED_COMPLAINTS]
         if not suspect.is_named:
             incident.remarks.append("It is the only process in these logs that reports no error.")
@@ -181,16 +186,21 @@ def _can_end_a_job(incident: Incident) -> bool:
     return incident.entry.action != "monitor" and incident.entry.severity != "degradation"
 
 
+def _has_lost_a_peer(incident: Incident) -> bool:
+    """A halt or a hang may have a cause that no job's log shows, so silence proves less there."""
+    return incident.entry.kind in _WAITS or bool(incident.fields.keys() & {"peer", "worker"})
+
+
 def _is_cause(incident: Incident) -> bool:
     entry = incident.entry
     is_vague = entry.id in _VAGUE or entry.kind == "job.preempted"
-    return not (incident.secondary or entry.role == "follow_on" or is_vague)
+    return not (incident.is_follow_on or is_vague)
 
 
 def _unless_preempted(
     suspects: list[Suspect],
     faults: list[Incident],
-    said: blame.Complaints,
+    said: Complaints,
     roster: dict[Key, Member],
 ) -> list[Suspect]:
     """A preemption explains a lost job, unless the SIGTERM came after another task was lost."""

@@ -27,8 +27,8 @@ _NOT_PROGRESS = re.compile(
 )
 _LEVEL_WORD = re.compile(r"\b(INFO|DEBUG|WARN(?:ING)?|ERROR|CRITICAL|FATAL)\b")
 _RECOVERY = re.compile(
-    r"retry(?:ing)?\b|will retry|succe(?:ss|eded)|recovered|continuing|falling back|fall back to"
-    r"|skipping|ignoring|reconnect|resum(?:ed|ing)"
+    r"retry(?:ing)?\b|will retry|succe(?:ss|eded)|recovered|continuing"
+    r"|falling back|skipping|ignoring|reconnect|resum(?:ed|ing)"
     r"|(?:training|run|job) (?:is )?(?:finished|complete)|^done\b|exit[_ ]?(?:code|status)[ =:]+0\b",
     re.IGNORECASE,
 )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from haltdecode.match.aftermath import level
+from haltdecode.match.aftermath import level, step_of
 from haltdecode.model.events import Record
 
 _SIGNAL_NAMES = {
@@ -35,6 +35,7 @@ _WHAT = re.compile(r"\s*what\(\): +(.+)")
 _NATIVE_FRAME = re.compile(r"\s*(?:PC: )?@ +0x[0-9a-f]+ +(?:\d+ +|\(unknown\) +)?([^\s(].*)")
 _LOGGING_FRAME = re.compile(r"absl::|google::|LogMessage|SignalHandler|^(?:raise|abort|gsignal)\b")
 _PYTHON_FRAME = re.compile(r'\s*File "([^"]+)", line (\d+) in (\S+)')
+_AFTER_MESSAGE = re.compile(r"^\*\*\* |Traceback \(most|^Fatal Python|^\s*@ ")
 _DETAIL_LINES = 40
 
 # Statuses that a healthy job retries, such as UNAVAILABLE and DEADLINE_EXCEEDED, are left out.
@@ -81,6 +82,17 @@ def details(later: Iterator[Record]) -> tuple[dict[str, str], list[Record]]:
         elif is_current_thread and (frame := _PYTHON_FRAME.match(text)):
             found.setdefault("frame", (f"{frame[1]}:{frame[2]} in {frame[3]}", record))
     return {name: value for name, (value, _) in found.items()}, [r for _, r in found.values()]
+
+
+def end_of_message(first: Record, later: Iterator[Record]) -> Record:
+    """The last line of a fatal message, which may go on over lines that have no prefix."""
+    last = first
+    for record in islice(later, _DETAIL_LINES):
+        is_logged_apart = record.level == "F" or step_of(record)
+        if is_logged_apart or _AFTER_MESSAGE.search(record.text):
+            break
+        last = record
+    return last
 
 
 def status_error(record: Record) -> dict[str, str] | None:

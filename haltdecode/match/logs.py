@@ -7,7 +7,7 @@ from haltdecode.match.folding import Folder
 from haltdecode.match.shapes import SHAPE_KEYWORDS, Shapes
 from haltdecode.match.signatures import events
 from haltdecode.model.entry import Entry
-from haltdecode.model.events import Source
+from haltdecode.model.events import Event, Source
 from haltdecode.model.findings import Problem
 from haltdecode.model.readings import Readings
 from haltdecode.read import limits
@@ -40,20 +40,22 @@ class LogReader:
                     lines, [at for at, i in block.hits if first_shape <= i < first_signature]
                 )
                 hits = [at for at, i in block.hits if i >= first_signature]
-                has_waited = False
+                waits = []
                 for passage in passages.of(lines, hits):
                     found = events(passage, source, self._catalog)
                     passages.learn(any(not event.is_clue for event in found))
                     for event in found:
                         entry = self._catalog.entries.get(event.entry)
-                        has_waited |= not entry or entry.role == "follow_on"
+                        if _is_wait(event, entry):
+                            waits.append(event.wrapper)
                         if not (_may_be_handled(entry) and shapes.keep_if_outlived(lines, event)):
                             folder.add(event)
-                census.take(lines, has_waited)
+                census.take(lines, waits)
         finally:
             output.parse()
             found = sorted(folder.events() + shapes.events(), key=lambda event: event.wrapper.line)
             readings.events += found
+            source.has_task_labels = any(event.wrapper.task for event in found)
             source.wrapper_hosts.update(filter(None, (event.wrapper.host for event in found)))
         if folder.is_over_limit:
             message = (
@@ -62,6 +64,10 @@ class LogReader:
                 f"over {limits.MAX_HOSTS:,} hosts. The rest are counted with the last."
             )
             readings.problems.append(Problem("over_limit", source.name, message))
+
+
+def _is_wait(event: Event, entry: Entry | None) -> bool:
+    return entry.role == "follow_on" if entry else event.entry == "gpu:nccl"
 
 
 def _may_be_handled(entry: Entry | None) -> bool:

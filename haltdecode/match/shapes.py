@@ -104,7 +104,10 @@ class Shapes:
             more, quoted = crashes.details(lines.later(record))
             after = aftermath(lines.later(record))
             fate: Fate = "outlived" if after.is_back_at_work else "fatal"
-            return self._event("job:crash", more | fields, record, [record, *quoted], fate)
+            event = self._event("job:crash", more | fields, record, [record, *quoted], fate)
+            if "signal" not in fields:
+                event.until = crashes.end_of_message(record, lines.later(record)).position
+            return event
         if bare := tracebacks.bare_exception(record):
             return self._exception(lines, record, [bare])
         if fields := crashes.status_error(record):

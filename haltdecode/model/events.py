@@ -39,6 +39,7 @@ class Source:
     own_host: str | None = None  # the file says that it is all about this host
     wrapper_hosts: set[str] = field(default_factory=set)
     formats: set[str] = field(default_factory=set)
+    has_task_labels: bool = False  # an error in it has a label such as `3: `, of `srun --label`
     # By the host and the Slurm task that the lines' prefixes name.
     processes: dict[tuple[str | None, str | None], Process] = field(default_factory=dict)
 
@@ -48,12 +49,16 @@ class Source:
 
     def job_processes(self) -> dict[tuple[str, str | None], Process]:
         """By host and Slurm task. A kernel or driver log has none, and a launcher is not one."""
-        is_merged = any(host or task for host, task in self.processes)
-        return {
-            (self.host_of(host), task): process
+        if self.formats:
+            return {}
+        found = {
+            (host, task): process
             for (host, task), process in self.processes.items()
-            if not self.formats and (host or task or not is_merged)
+            if self.has_task_labels or not task
         }
+        if len(found) > 2:
+            found.pop((None, None), None)
+        return {(self.host_of(host), task): process for (host, task), process in found.items()}
 
     def quote(self, record: "Record", column: int = 0) -> Evidence:
         """A long line is cut to the part around `column`."""

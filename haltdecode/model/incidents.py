@@ -25,6 +25,7 @@ class Incident:
     is_repeat: bool = False
     remarks: list[str] = field(default_factory=list)
     secondary: bool = False
+    is_blamed: bool = False  # other hosts' errors point at the process that printed it
     scope: str | None = None
     machine: str | None = None  # the node under a pod, if no event tells it
 

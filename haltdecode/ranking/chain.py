@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from haltdecode.job.complaints import Symptom, symptom
 from haltdecode.model.events import Event
 from haltdecode.model.incidents import Incident
 from haltdecode.model.names import natural
@@ -10,16 +11,8 @@ from haltdecode.model.outcome import Link
 _MAX_LINKS = 5
 _MESSAGE_CHARS = 120
 
-# What can befall a process when a peer fails, in the order in which that happens.
-_CONNECTION = "A collective's connection to a peer broke"
-_BARRIER = "Waited at a barrier until it timed out"
-_JOIN = "Timed out waiting for all tasks to join"
-_HEARTBEAT = "The coordinator missed a task's heartbeats"
-_SHUTDOWN = "JAX's shutdown barrier timed out, since not all tasks had finished"
-_COORDINATOR = "Lost the connection to the coordinator"
-_ABORT = "JAX's distributed service ended the process"
 _SIGTERM = "Told to stop (SIGTERM)"
-_ORDER = (_CONNECTION, _BARRIER, _JOIN, _HEARTBEAT, _SHUTDOWN, _COORDINATOR, _ABORT, _SIGTERM)
+_ORDER = (*(kind.value for kind in Symptom), _SIGTERM)
 
 
 def chain(ranked: list[Incident]) -> list[Link]:
@@ -56,23 +49,11 @@ def _effects(incident: Incident) -> set[str]:
         return {_SIGTERM}
     if incident.entry.id != "peer_lost":
         return {incident.entry.title}
-    return {effect for event in incident.events if (effect := _effect(event))}
+    return {_seen_first_hand(event).value for event in incident.events}
 
 
-def _effect(event: Event) -> str | None:
-    fields = event.fields
-    barrier = fields.get("barrier", "").lower()
-    if "transport" in fields:
-        return _CONNECTION
-    if fields.get("rpc") == "RegisterTask" or "register" in barrier:
-        return _JOIN
-    if "Failed to send RPC" in fields.get("status", "") or fields.get("rpc") == "Heartbeat":
-        return _COORDINATOR
-    if barrier and not barrier.startswith("shutdown"):
-        return _BARRIER
-    if not barrier and "tasks" not in fields:
-        return _ABORT
-    # Every task repeats what the coordinator found.
-    if event.is_from_coordinator:
-        return _SHUTDOWN if barrier else _HEARTBEAT
-    return _ABORT
+def _seen_first_hand(event: Event) -> Symptom:
+    """Every task repeats what the coordinator found, as it is ended for it."""
+    kind = symptom(event.fields)
+    is_relayed = kind in (Symptom.HEARTBEAT, Symptom.SHUTDOWN) and not event.is_from_coordinator
+    return Symptom.ABORT if is_relayed else kind

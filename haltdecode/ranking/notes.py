@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict
 
+from haltdecode.job.complaints import Symptom, symptom
+from haltdecode.job.roster import task_ids
 from haltdecode.model.clock import gap_s
 from haltdecode.model.incidents import Incident
 from haltdecode.model.names import listed, natural
@@ -63,11 +65,11 @@ def _leads(ranked: list[Incident], readings: Readings) -> list[str]:
             f"Either task {fields['first_task']} ended early, or the other one hung. "
             "Compare the last steps in their logs."
         )
-    elif "tasks" in fields:
-        said.append(f"The log of task {fields['tasks']} would show the cause.")
-    elif fields.get("rpc") == "RegisterTask":
+    elif tasks := task_ids(_blamed(fields)):
+        said.append(f"The log of task {listed(list(map(str, tasks)))} would show the cause.")
+    elif symptom(fields) is Symptom.JOIN:
         said.append("A task never joined the job. Look for one that did not start, or has no log.")
-    elif "Failed to send RPC" in fields.get("status", "") or fields.get("rpc") == "Heartbeat":
+    elif symptom(fields) is Symptom.COORDINATOR:
         said.append("The coordinator stopped answering. The log of task 0 would show why.")
     reports = (event for event in readings.events if event.entry == "job:exit")
     if workers := list(dict.fromkeys(e.fields["worker"] for e in reports if "worker" in e.fields)):
@@ -75,6 +77,12 @@ def _leads(ranked: list[Incident], readings: Readings) -> list[str]:
             f"gcloud mixes its workers' output. It says that worker {listed(workers)} failed."
         )
     return said
+
+
+def _blamed(fields: dict[str, str]) -> str:
+    """A task that is alone at the shutdown barrier has ended early, and the rest are innocent."""
+    is_alone = symptom(fields) is Symptom.SHUTDOWN and fields.get("reached", "").startswith("1/")
+    return fields.get("first_task" if is_alone else "tasks", "")
 
 
 def _odd_waits(ranked: list[Incident]) -> list[str]:

@@ -29,6 +29,7 @@ def _ordered(incidents: list[Incident]) -> list[Incident]:
             incident.secondary,
             entry.rank,
             -incident.count if incident.is_repeat else 0,
+            not incident.is_blamed or incident.is_follow_on,
             entry.severity == "external" and entry.rank in untimed,
             (not order.is_wall, order.seconds) if order else (True, float("inf")),
             natural(first.file),

@@ -29,21 +29,18 @@ _DIGITS = re.compile(r"\d+")
 class Census:
     def __init__(self, source: Source):
         self._processes = source.processes
-        self._is_merged = False  # the lines have prefixes, so they may be of many processes
-        self._has_waited = False
+        self._is_merged = False  # a complaint had a prefix, so the file may be of many processes
 
-    def take(self, lines: Lines, has_waited: bool) -> None:
-        """`has_waited` says that in this block a process complains of a peer."""
+    def take(self, lines: Lines, waits: list[Record]) -> None:
+        """`waits` are the lines of this block in which a process complains of a peer."""
         block = lines.block
         if block.is_first:
             self._read_head(lines)
-        is_first_wait = has_waited and not self._has_waited
-        self._has_waited |= has_waited
-        if is_first_wait or (block.is_last and self._has_waited):
-            self._is_merged |= bool(lines.records(lines.start(block.end - 1))[0].stream)
-            if self._is_merged:
-                self._read_backwards(lines, block.end, limits.MAX_CENSUS_LINES)
-        if block.is_last:
+        is_first_wait = not self._is_merged and any(wait.host or wait.task for wait in waits)
+        self._is_merged |= is_first_wait
+        if is_first_wait or (block.is_last and self._is_merged):
+            self._read_backwards(lines, block.end, limits.MAX_CENSUS_LINES)
+        elif block.is_last:
             self._read_backwards(lines, block.end, _TAIL_LINES)
 
     def _read_head(self, lines: Lines) -> None:
@@ -52,7 +49,6 @@ class Census:
             if start < len(data):
                 for record in lines.records(start):
                     self._note(record)
-                    self._is_merged |= bool(record.host or record.task)
                 start = lines.end(start)
         for hint in _OWN_NUMBER_HINT.finditer(data, start, _HEAD_BYTES):
             for record in lines.records(lines.start(hint.start())):

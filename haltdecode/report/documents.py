@@ -31,8 +31,11 @@ def markdown(result: Outcome) -> str:
     parts = [f"## {as_markdown(rows.headline(result))}\n"]
     if root := result.root_cause:
         parts.append(
-            "".join(f"- **{name}:** {as_markdown(value)}\n" for name, value in rows.facts(root))
+            "".join(f"- **{name}:** {as_markdown(value)}\n" for name, value in rows.facts(result))
         )
+        if result.chain:
+            stages = (f"- **{role}:** {as_markdown(text)}\n" for role, text in rows.chain(result))
+            parts += ["### What happened\n", "".join(stages)]
         parts += [
             "### Evidence\n",
             *(
@@ -71,7 +74,7 @@ def html(result: Outcome) -> str:
         quoted = "\n".join(text(f"{e.file}:{e.line}: {e.text}") for e in root.evidence)
         parts += [
             "<table>",
-            *(row(fact, "hd") for fact in rows.facts(root)),
+            *(row(fact, "hd") for fact in rows.facts(result) + rows.chain(result)),
             f'</table><h4>Evidence</h4><pre style="white-space:pre-wrap">{quoted}</pre>',
             "<details><summary>Fields</summary><table>",
             *(row(field, "hd") for field in root.fields.items()),

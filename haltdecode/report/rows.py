@@ -62,8 +62,8 @@ def summary(findings: list[Finding]) -> list[tuple[str, ...]]:
     return [
         (
             str(rank),
-            f"{title}\n({same[0].kind}{', follow-on' * secondary})",
-            listed(list(dict.fromkeys(finding.host for finding in same)), 3),
+            f"{title}\n({same[0].kind}{', follow-on' if secondary else ''})",
+            listed(list(dict.fromkeys(f.host or f.fields["hosts"] for f in same)), 3),
             str(sum(finding.incidents for finding in same)),
             action,
         )
@@ -72,30 +72,44 @@ def summary(findings: list[Finding]) -> list[tuple[str, ...]]:
 
 
 def headline(result: Outcome) -> str:
-    if not (root := result.root_cause):
-        skipped = f", with {count(len(result.problems), 'problem')} in reading" * bool(
-            result.problems
-        )
-        return f"No fault found in {count(len(result.files), 'file')}{skipped}."
-    lead = (
-        "Follow-on error"
-        if root.secondary
-        else "To watch"
-        if root.action == "monitor"
-        else "Root cause"
-    )
-    return f"{lead}: {root.title}"
+    root = result.root_cause
+    if not root:
+        text = f"No fault found in {count(len(result.files), 'file')}"
+        if result.problems:
+            text += f", with {count(len(result.problems), 'problem')} in reading"
+        return f"{text}."
+    if root.secondary:
+        return f"Follow-on error: {root.title}"
+    if root.action == "monitor":
+        return f"To watch: {root.title}"
+    return f"Root cause: {root.title}"
 
 
-def facts(root: Finding) -> list[tuple[str, str]]:
-    known = {
-        "Kind": label(root),
-        "Host": root.host + (f" (node {root.machine})" if root.machine else ""),
-        "Time": root.time,
-        "Severity": root.severity + (f", scope: {root.scope}" if root.scope else "")
-        if root.severity != "unknown"
-        else None,
-        "Action": root.action,
-        "Remedy": root.remedy,
-    }
-    return [(name, value) for name, value in known.items() if value]
+def facts(result: Outcome) -> list[tuple[str, str]]:
+    """The lines under the headline, each with its label."""
+    known: list[tuple[str, str | None]] = []
+    if root := result.root_cause:
+        known += [("Kind", label(root)), ("Host", _host(root)), ("Time", root.time)]
+        if root.severity != "unknown":
+            scope = f", scope: {root.scope}" if root.scope else ""
+            known.append(("Severity", root.severity + scope))
+        known += [("Action", root.action), ("Remedy", root.remedy)]
+    return [(name, value) for name, value in known if value]
+
+
+def _host(root: Finding) -> str:
+    if not root.host:
+        return "not known from these logs" if root.secondary else "no single host"
+    if root.machine:
+        return f"{root.host} (node {root.machine})"
+    if "rank" in root.fields:
+        return f"{root.host} (rank {root.fields['rank']})"
+    return root.host
+
+
+def chain(result: Outcome) -> list[tuple[str, str]]:
+    """The course of the failure: a label, and a sentence that starts with the hosts."""
+    return [
+        (link.role.title(), f"{listed(link.hosts, 3) or 'Most hosts'}: {link.message}")
+        for link in result.chain
+    ]

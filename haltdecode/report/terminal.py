@@ -18,6 +18,8 @@ from megascale._common.text import one_line, printable
 _MAX_ROWS = 30
 _QUOTED_LINES, _QUOTED_CHARS = 4, 440
 _MAX_WIDTH = 120
+_IN_THE_EVIDENCE = ("detail", "message")  # fields that would only repeat it
+_SHORT_HEADINGS = {"Rank": "#", "Incidents": "Count"}
 
 
 def render(parts: Iterable[RenderableType], for_terminal: bool) -> str:
@@ -44,20 +46,20 @@ def pairs(items: Iterable[tuple[str, str]]) -> RenderableType:
 
 def as_text(result: Outcome, for_terminal: bool = False) -> str:
     root = result.root_cause
-    colour = "bold" if not root else "bold yellow" if root.secondary else "bold red"
-    parts: list[RenderableType] = [Text(one_line(rows.headline(result)), colour)]
+    colour = "bold"
     if root:
-        parts += [pairs(rows.facts(root))]
-    if result.notes:
-        parts += [pairs(("Note" + " " * 4, note) for note in result.notes)]
+        colour = "bold yellow" if root.secondary else "bold red"
+    parts: list[RenderableType] = [Text(one_line(rows.headline(result)), colour)]
+    if facts := rows.facts(result) + [("Note", note) for note in result.notes]:
+        parts.append(pairs(facts))
+    if result.chain:
+        parts += ["", Text("What happened", "bold"), pairs(rows.chain(result))]
     if root:
         parts += ["", Text("Evidence", "bold")]
         for line in root.evidence[:_QUOTED_LINES]:
-            text = (
-                line.text
-                if len(line.text) <= _QUOTED_CHARS
-                else f"{line.text[:60]} [...] {line.text[-370:]}"
-            )
+            text = line.text
+            if len(text) > _QUOTED_CHARS:
+                text = f"{text[:60]} [...] {text[-370:]}"
             parts += [
                 Padding(
                     Text(one_line(f"{line.file}:{line.line}"), "cyan", overflow="fold"),
@@ -65,7 +67,7 @@ def as_text(result: Outcome, for_terminal: bool = False) -> str:
                 ),
                 Padding(Text(one_line(text), overflow="fold"), (0, 0, 0, 4)),
             ]
-        if fields := [(name, value) for name, value in root.fields.items() if name != "detail"]:
+        if fields := [pair for pair in root.fields.items() if pair[0] not in _IN_THE_EVIDENCE]:
             parts += ["", Text("Fields", "bold"), pairs(fields)]
         parts += ["", *_table(result)]
     if result.not_covered:
@@ -75,19 +77,18 @@ def as_text(result: Outcome, for_terminal: bool = False) -> str:
 
 
 def _table(result: Outcome) -> list[RenderableType]:
-    table, summary = (
-        Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False),
-        rows.summary(result.findings),
-    )
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    summary = rows.summary(result.findings)
     for name in rows.SUMMARY_HEADER:
         is_number = name in ("Rank", "Incidents")
         table.add_column(
-            "#" if name == "Rank" else "Count" if is_number else name,
+            _SHORT_HEADINGS.get(name, name),
             justify="right" if is_number else "left",
             overflow="fold",
             no_wrap=is_number or name == "Action",
         )
     for row in summary[:_MAX_ROWS]:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    more = len(summary) - _MAX_ROWS
-    return [table, *[Text(f"and {more:,} more: see --format csv.")] * (more > 0)]
+    if (more := len(summary) - _MAX_ROWS) > 0:
+        return [table, Text(f"and {more:,} more: see --format csv.")]
+    return [table]
