@@ -108,7 +108,7 @@ def _analyze(readings: Readings, catalog: Catalog, dumps: list[str]) -> Result:
     if dumps:
         from haltdecode.tpu import dumps as hlo
 
-        notes += hlo.explain(ranked, dumps)
+        notes += hlo.explain(ranked, dumps, catalog.entries)
     formats = set().union(*(source.formats for source in readings.sources))
     gaps = list(readings.not_collected)
     is_gpu = (

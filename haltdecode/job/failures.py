@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from haltdecode.job import blame, errors, exits
 from haltdecode.job.blame import Suspect
-from haltdecode.job.complaints import Complaints, complaints
+from haltdecode.job.complaints import Complaints, Symptom, complaints, symptom
 from haltdecode.job.roster import Key, Member, key_of, members
 from haltdecode.model.entry import Entry
 from haltdecode.model.events import Event, Source
@@ -18,7 +18,6 @@ from haltdecode.read.hosts import attempt_of, stem
 _WAITS = ("job.peer_lost", "gpu.collective_timeout")
 # These may be the process's own trouble, or only follow from a peer's.
 _VAGUE = ("connection_error", "child_failed", "status_error", "interrupted", "cancelled")
-_QUOTED_COMPLAINTS = 3
 
 
 def incidents(
@@ -35,7 +34,7 @@ def incidents(
         if event.entry == "job:exit":
             jobs[event.source.attempt].reports.append(event)
         elif event.entry in errors.SHAPES:
-            jobs[event.source.attempt].shapes.append(event)
+            jobs[event.source.attempt].shapes[key_of(event)].append(event)
     for incident in known:
         for attempt in incident.attempts or list(jobs):
             jobs[attempt].known.append(incident)
@@ -51,12 +50,13 @@ class _Job:
         self.entries = entries
         self.sources: list[Source] = []
         self.empty: list[str] = []  # hosts whose log has nothing in it
-        self.shapes: list[Event] = []
+        self.shapes: dict[Key, list[Event]] = defaultdict(list)
         self.reports: list[Event] = []  # of launchers
         self.known: list[Incident] = []
 
     def failures(self, attempt: str | None) -> list[Incident]:
-        own, unclear = errors.first_errors(self.shapes, self.known, self.entries)
+        shapes = [event for own in self.shapes.values() for event in own]
+        own, unclear = errors.first_errors(shapes, self.known, self.entries)
         faults = [incident for incident in self.known + own if _can_end_a_job(incident)]
         if not faults and not self.reports:
             return own
@@ -80,7 +80,10 @@ class _Job:
                 blame.suspects(roster, said, troubled), faults, said, roster
             )
 
-        lost = [self._lost(suspect, said.events, unclear, reports) for suspect in suspects]
+        lost = []
+        if suspects:
+            clearest = min(said.events, key=_obscurity)
+            lost = [self._lost(suspect, clearest, unclear, reports) for suspect in suspects]
         reported = self._reported(reports, events, unclear, has_waits=bool(said.events))
         if not lost and not any(map(_is_cause, faults + reported)) and said.events:
             lost = self._last_words(unclear)
@@ -95,7 +98,7 @@ class _Job:
     def _lost(
         self,
         suspect: Suspect,
-        waits: list[Event],
+        clearest: Event,
         unclear: list[Event],
         reports: dict[Key, list[Event]],
     ) -> Incident:
@@ -107,7 +110,7 @@ class _Job:
         elif own_reports and suspect.entry in ("vanished", "never_joined"):
             incident = exits.incident_of(own_reports, self.entries)
         else:
-            incident = self._silence(suspect, waits)
+            incident = self._silence(suspect, clearest)
         rank = min(incident.entry.rank, self.entries[suspect.entry].rank)
         incident.entry = replace(incident.entry, rank=rank, role="cause")
         incident.host = member.host
@@ -117,26 +120,24 @@ class _Job:
             incident.fields["task"] = str(member.task_id)
         return incident
 
-    def _silence(self, suspect: Suspect, waits: list[Event]) -> Incident:
+    def _silence(self, suspect: Suspect, clearest: Event) -> Incident:
         """Its evidence is the process's last line, and then what its peers say of it."""
         member = suspect.member
         incident = Incident(self.entries[suspect.entry], member.host, {}, [])
-        if suspect.entry in ("vanished", "never_joined") or not self._printed_errors(member):
+        printed = [e for e in self.shapes[member.key] if e.fate == "fatal"]
+        if not printed:
             for source, record in member.endings:
                 incident.evidence.append(source.quote(record))
                 incident.time = incident.order = incident.time or record.time
                 incident.machine = incident.machine or record.machine
-        for event in self._printed_errors(member):
-            if "frame" in event.fields and event.entry == "job:crash" and suspect.entry == "stuck":
+        # When JAX ends a stuck process, faulthandler shows where it was.
+        for event in printed:
+            if event.entry == "job:crash" and "frame" in event.fields:
                 incident.fields["frame"] = event.fields["frame"]
-        naming = sorted(waits, key=lambda event: "tasks" not in event.fields)
-        incident.evidence += naming[0].evidence[:_QUOTED_COMPLAINTS]
+        incident.evidence += clearest.evidence
         if not suspect.is_named:
             incident.remarks.append("It is the only process in these logs that reports no error.")
         return incident
-
-    def _printed_errors(self, member: Member) -> list[Event]:
-        return [e for e in self.shapes if e.fate == "fatal" and key_of(e) == member.key]
 
     def _reported(
         self,
@@ -180,6 +181,13 @@ class _Job:
         if len({key_of(event) for event in tracebacks}) != 1:
             return []
         return [errors.incident_of(tracebacks[-1], self.entries)]
+
+
+def _obscurity(complaint: Event) -> tuple[bool, bool, int]:
+    """The complaint to quote names a task, comes before the shutdown, and is short."""
+    fields = complaint.fields
+    length = sum(len(line.text) for line in complaint.evidence)
+    return "tasks" not in fields, symptom(fields) is Symptom.SHUTDOWN, length
 
 
 def _can_end_a_job(incident: Incident) -> bool:

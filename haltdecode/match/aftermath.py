@@ -9,6 +9,7 @@ from haltdecode.model.clock import Time, gap_s
 from haltdecode.model.events import Position, Record
 
 _MAX_LINES = 300
+_START: Position = (-(1 << 62), 0)  # before every line of a file
 # Output that was buffered comes out all at once at exit. Real steps take longer than this.
 _SHORTEST_STEP_S = 0.05
 _UNTIMED_STEPS = 10
@@ -29,7 +30,8 @@ _LEVEL_WORD = re.compile(r"\b(INFO|DEBUG|WARN(?:ING)?|ERROR|CRITICAL|FATAL)\b")
 _RECOVERY = re.compile(
     r"retry(?:ing)?\b|will retry|succe(?:ss|eded)|recovered|continuing"
     r"|falling back|skipping|ignoring|reconnect|resum(?:ed|ing)"
-    r"|(?:training|run|job) (?:is )?(?:finished|complete)|^done\b|exit[_ ]?(?:code|status)[ =:]+0\b",
+    r"|(?:training|run|job) (?:is )?(?:finished|complete)|^done\b"
+    r"|exit[_ ]?(?:code|status)[ =:]+0\b",
     re.IGNORECASE,
 )
 _GIVING_UP = re.compile(
@@ -100,13 +102,11 @@ def aftermath(later: Iterable[Record]) -> Aftermath:
     return after
 
 
-def run_up(record: Record, earlier: Iterable[Record]) -> tuple[Position, Time | None]:
-    """Where the process last made progress before `record`, and the last time that it printed."""
+def run_up(earlier: Iterable[Record]) -> tuple[Position, Time | None]:
+    """Where the process last made progress before an error, and the last time that it printed."""
     time = None
-    position = record.position
-    for line in islice(earlier, _MAX_LINES):
-        time = time or line.time
-        position = line.position
-        if step_of(line):
-            break
-    return position, time
+    for distance, record in enumerate(earlier):
+        time = time or record.time
+        if step_of(record) or distance >= _MAX_LINES:
+            return record.position, time
+    return _START, time

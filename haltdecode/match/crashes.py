@@ -71,16 +71,21 @@ def details(later: Iterator[Record]) -> tuple[dict[str, str], list[Record]]:
     """What the lines after a crash add: C++'s `what()`, and the top frames. Also those lines."""
     found: dict[str, tuple[str, Record]] = {}
     is_current_thread = False
+    top_frame = None
     for record in islice(later, _DETAIL_LINES):
         text = record.text[:1000]
         if text.startswith(("Current thread", "Stack (most", "Thread 0x")):
             is_current_thread = not text.startswith("Thread")
+            top_frame = None
         elif what := _WHAT.match(text):
             found.setdefault("message", (what[1], record))
         elif (native := _NATIVE_FRAME.match(text)) and not _LOGGING_FRAME.search(native[1]):
             found.setdefault("native_frame", (native[1], record))
-        elif is_current_thread and (frame := _PYTHON_FRAME.match(text)):
-            found.setdefault("frame", (f"{frame[1]}:{frame[2]} in {frame[3]}", record))
+        elif frame := _PYTHON_FRAME.match(text):
+            top_frame = top_frame or (f"{frame[1]}:{frame[2]} in {frame[3]}", record)
+            # If the thread that crashed runs no Python, the main thread is the one to show.
+            if is_current_thread or frame[3] == "<module>":
+                found.setdefault("frame", top_frame)
     return {name: value for name, (value, _) in found.items()}, [r for _, r in found.values()]
 
 

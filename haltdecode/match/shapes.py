@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 
 from haltdecode.match import crashes, tracebacks
@@ -93,7 +92,7 @@ class Shapes:
         if event.fate == "outlived":
             self._outlived[record.stream].append(event)
             return
-        event.since, event.time_before = run_up(record, lines.earlier(record))
+        event.since, event.time_before = run_up(lines.earlier(record))
         kept = self._kept[record.stream]
         if len(kept) >= _MAX_KEPT:  # the first errors and the last are the ones that matter
             del kept[_MAX_KEPT // 2]
@@ -152,7 +151,7 @@ class Shapes:
         }
         if rank := start.rank or start.task:
             fields["rank"] = rank
-        wrapper = replace(start, text="", task=None if start.host else start.task)
+        wrapper = start.without_text()
         evidence = [self._source.quote(record) for record in quoted]
         time = start.time
         return Event(

@@ -4,7 +4,6 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import accumulate, pairwise, zip_longest
 
 from haltdecode.match.catalog import Catalog, Signature
@@ -167,7 +166,9 @@ def _event(
         if passage.records[at].text.strip(" *")
     ]
     time = record.time
-    wrapper = replace(record, text="", task=None if record.host else record.task)
+    wrapper = record.without_text()
+    if not wrapper.header and index:  # the message may have begun on the line above
+        wrapper.header = passage.records[index - 1].header
     entry = signature.choose(fields, message)
     return Event(entry, fields, evidence, source, wrapper, time, time, 1, signature.distinct)
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from haltdecode.model import clock
@@ -91,6 +91,10 @@ class Record:
     width: int = 0  # as printed, to tell where a terminal folded it
     is_cut: bool = False  # the next record goes on in mid-word
     weight: int = 1  # how many lines it stands for; 0 if it is only context
+
+    def without_text(self) -> "Record":
+        """What an event keeps of its line. A Slurm label counts only where no host is named."""
+        return replace(self, text="", task=None if self.host else self.task)
 
     @property
     def time(self) -> Time | None:

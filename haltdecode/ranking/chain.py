@@ -12,6 +12,7 @@ _MAX_LINKS = 5
 _MESSAGE_CHARS = 120
 
 _SIGTERM = "Told to stop (SIGTERM)"
+_ENDINGS = (Symptom.ABORT.value, _SIGTERM)
 _ORDER = (*(kind.value for kind in Symptom), _SIGTERM)
 
 
@@ -31,7 +32,7 @@ def chain(ranked: list[Incident]) -> list[Link]:
     ordered = sorted(effects, key=lambda effect: _ORDER.index(effect) if effect in _ORDER else -1)
     links = [Link("cause", [root.name] if root.host else [], _described(root))]
     for effect in ordered[: _MAX_LINKS - 1]:
-        role = "noticed" if len(links) == 1 else "spread"
+        role = "spread" if effect in _ENDINGS else "noticed"
         links.append(Link(role, sorted(effects[effect], key=natural), effect))
     return links
 

@@ -77,7 +77,7 @@ def merge_shared_errors(incidents: list[Incident], host_count: int) -> list[Inci
             continue
         one = _without_host(same)
         one.remarks.append(
-            f"{len(processes):,} of the {max(host_count, len(processes)):,} hosts or tasks have "
+            f"{len(processes):,} of {max(host_count, len(processes)):,} workers have "
             "this error, so it lies in the program or its inputs, and in no one machine."
         )
         merged.append(one)

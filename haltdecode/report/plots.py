@@ -13,6 +13,7 @@ from megascale._common.text import count, one_line
 
 _CAUSE, _FOLLOW_ON = "#c0392b", "#9aa5b1"
 _MAX_HOSTS = 40
+_NO_HOST = "several hosts"
 _MARKERS = "osD^vP<>"
 
 
@@ -78,7 +79,7 @@ class Plots:
             for finding, times in zip(self._findings, self._moments, strict=True)
             if (own := sorted({time for time in times if time.is_wall == is_wall}))
         ]
-        hosts = list(dict.fromkeys(finding.host for finding, _ in shown))
+        hosts = list(dict.fromkeys(finding.host or _NO_HOST for finding, _ in shown))
         rows = {host: min(row, _MAX_HOSTS) for row, host in enumerate(hosts)}
         figure, ax = _axes(ax, min(len(hosts), _MAX_HOSTS + 1), "Timeline by host")
         if not shown:
@@ -90,7 +91,10 @@ class Plots:
 
         for index, kind in enumerate(dict.fromkeys(finding.kind for finding, _ in shown)):
             points = [
-                (place(t), rows[f.host]) for f, times in shown if f.kind == kind for t in times
+                (place(t), rows[f.host or _NO_HOST])
+                for f, times in shown
+                if f.kind == kind
+                for t in times
             ]
             style: dict[str, Any] = {
                 "color": colormaps["tab10"](index % 10),

@@ -59,7 +59,7 @@ def as_text(result: Outcome, for_terminal: bool = False) -> str:
         for line in root.evidence[:_QUOTED_LINES]:
             text = line.text
             if len(text) > _QUOTED_CHARS:
-                text = f"{text[:60]} [...] {text[-370:]}"
+                text = f"{text[:180]} [...] {text[-250:]}"
             parts += [
                 Padding(
                     Text(one_line(f"{line.file}:{line.line}"), "cyan", overflow="fold"),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import islice, zip_longest
 from pathlib import Path
 
+from haltdecode.model.entry import Entry
 from haltdecode.model.incidents import Incident
 from megascale._common.streams import decompressed
 from megascale._common.text import count
@@ -17,7 +18,7 @@ _MOST_INPUTS = 4
 _SOURCE = re.compile(r', metadata=\{(?:[^{}"]|"(?:[^"\\]|\\.)*")*\}|^\d+ [{"].*|^[A-Z]\w+s$')
 
 
-def explain(ranked: list[Incident], paths: list[str]) -> list[str]:
+def explain(ranked: list[Incident], paths: list[str], entries: dict[str, Entry]) -> list[str]:
     """Adds to the incidents' fields and remarks, and returns notes on what could not be done."""
     dumps = {str(folder): load_dump(folder) for path in paths for folder in _workers(Path(path))}
     notes = [f"Skipped {error}" for dump in dumps.values() for error in dump.skipped]
