@@ -60,20 +60,24 @@ def _only_silent_peer(
     complaining = {roster[key_of(event)] for event in said.events}
     skeletons = {skeleton(member.host) for member in complaining}
     shapes = set().union(*(member.shapes for member in complaining))
-    # Any other file in the folder is silent too, so a peer must look like those that complain.
-    peers = [
-        member
-        for member in silent
-        if skeleton(member.host) in skeletons or len(member.shapes & shapes) >= 2
-    ]
-    if len(peers) != 1:
+
+    def is_peer(member: Member) -> bool:
+        """Any other file in the folder is silent too, so a peer must look like the others."""
+        shared_lines = len(member.shapes & shapes)
+        if skeleton(member.host) in skeletons:
+            return shared_lines >= 1 or len(complaining) >= 2
+        return shared_lines >= 2
+
+    peers = list(filter(is_peer, silent))
+    blamed = said.lost or said.late
+    has_left_early = said.early and not blamed and not said.sufferers[Symptom.CONNECTION]
+    if len(peers) != 1 or has_left_early:
         return None
     (member,) = peers
-    blamed = said.lost or said.late or said.early
-    if said.early and not (said.lost or said.late or said.sufferers[Symptom.CONNECTION]):
-        return None  # the task that left early was alive, and the silent one waited for it
-    if not blamed or member.task_id is None:
-        return member
+    if member.task_id is None or not blamed:
+        # With logs missing, the lost task may be one of those.
+        tasks = max(said.task_count, max(blamed, default=0) + 1)
+        return member if len(roster) >= tasks else None
     # Names may be in another order than the tasks. They are, if the lost task's host lived on.
     is_misnumbered = member.is_id_guessed and any(
         other.is_id_guessed and other.task_id in said.lost for other in complaining

@@ -46,6 +46,7 @@ class Complaints:
     early: list[int]  # those that shut down while most tasks worked on
     addresses: list[str]  # those to which a connection broke
     sufferers: dict[Symptom, set[Key]]
+    task_count: int  # 0 if no message says
 
 
 def complaints(events: list[Event]) -> Complaints:
@@ -54,12 +55,14 @@ def complaints(events: list[Event]) -> Complaints:
     early: Counter[int] = Counter()
     addresses: Counter[str] = Counter()
     sufferers: dict[Symptom, set[Key]] = {kind: set() for kind in Symptom}
+    task_count = 0
     for event in events:
         fields, kind = event.fields, symptom(event.fields)
         sufferers[kind].add(key_of(event))
         tasks = task_ids(fields.get("tasks") or fields.get("restarted_task", ""))
-        arrived, _, total = fields.get("reached", "1/1").partition("/")
-        share = int(arrived[:9]) / max(1, int(total[:9]))
+        arrived, total = (int(part[:9]) for part in fields.get("reached", "0/0").split("/"))
+        share = arrived / total if total else 1
+        task_count = max(task_count, total)
         if "barrier" not in fields:
             lost.update(tasks)
         # When half of the tasks shut down, nothing shows whether they left early or the rest hung.
@@ -77,4 +80,5 @@ def complaints(events: list[Event]) -> Complaints:
         [task for task, _ in early.most_common()],
         [address for address, _ in addresses.most_common()],
         sufferers,
+        task_count,
     )

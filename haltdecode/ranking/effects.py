@@ -11,6 +11,7 @@ from haltdecode.model.names import listed, natural
 # A kernel log may be in local time. A kill is old only if no time zone can explain the gap.
 _STALE_S, _STALE_RANK = 15 * 3600, 65
 _LISTED_HOSTS = 8
+_OF_THE_PROGRAM = ("job.", "xla.", "gpu.out_of_memory", "gpu.cuda_error")
 
 _Process = tuple[str, str | None]
 
@@ -67,7 +68,7 @@ def merge_shared_errors(incidents: list[Incident], host_count: int) -> list[Inci
         fields = incident.fields
         message = re.sub(r"\d+", "", fields.get("message", ""))
         key = (incident.entry.id, fields.get("exception"), message, fields.get("frame"))
-        is_shareable = incident.entry.severity == "application" and _is_own_error(incident)
+        is_shareable = incident.entry.kind.startswith(_OF_THE_PROGRAM) and _is_own_error(incident)
         groups[key if is_shareable and incident.events else incident].append(incident)
     merged = []
     for same in groups.values():
