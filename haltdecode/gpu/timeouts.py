@@ -84,7 +84,7 @@ def tie(timeouts: list[Incident], faults: list[Incident]) -> None:
         by_minute[timeout.time and (timeout.time.is_wall, timeout.time.seconds // 60)].append(
             timeout
         )
-    fitting = set()
+    fitting: set[Incident] = set()
     for together in by_minute.values():
         near = {fault: None for fault in able if _could_cause(fault, together[0])}
         fitting.update(near)

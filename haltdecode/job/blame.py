@@ -38,6 +38,9 @@ def suspects(roster: dict[Key, Member], said: Complaints, troubled: set[Key]) ->
             return [Suspect(member, "stuck" if are_all_alive else gone, True) for member in quiet]
         if late and are_all_alive:
             return [Suspect(member, "stuck", True) for member in late]
+        absent = [member for key, member in roster.items() if key not in waited and key in troubled]
+        if not late and are_all_alive and len(absent) == 1 == said.task_count - len(waited):
+            return [Suspect(absent[0], "stuck", False)]
         early = [member for member in named(said.early) if member.key not in waited]
         if early and are_all_alive:
             return [Suspect(early[0], "left_early", True)]

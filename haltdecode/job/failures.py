@@ -136,7 +136,7 @@ class _Job:
                 incident.fields["frame"] = event.fields["frame"]
         incident.evidence += clearest.evidence
         if not suspect.is_named:
-            incident.remarks.append("It is the only process in these logs that reports no error.")
+            incident.remarks.append("It was found by ruling out the job's other hosts.")
         return incident
 
     def _reported(

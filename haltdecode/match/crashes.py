@@ -56,8 +56,8 @@ def crash(record: Record) -> dict[str, str] | None:
     text = record.text[:2000].rstrip()
     check = _CHECK.search(text)
     if record.level == "F" or (check and check.start() == 0 and not level(record)):
-        fields = {"message": text, "location": record.header, "check": check and check["check"]}
-        return {name: value for name, value in fields.items() if value}
+        known = {"message": text, "location": record.header, "check": check and check["check"]}
+        return {name: value for name, value in known.items() if value}
     for pattern in _CRASHES:
         if match := pattern.search(text):
             fields = {name: value for name, value in match.groupdict().items() if value}

@@ -1,5 +1,6 @@
 """Read one text file in one pass: its events, and any tool's output that stands within it."""
 
+from collections.abc import Iterator
 from typing import BinaryIO
 
 from haltdecode.match.catalog import Catalog
@@ -18,6 +19,9 @@ from haltdecode.read.passages import Passages
 from haltdecode.read.scan import Scanner
 from haltdecode.read.tools import TOOL_MARKERS, ToolOutput
 
+_FIRST_SHAPE = len(TOOL_MARKERS)  # the scanner's keywords are those of tools, shapes and signatures
+_FIRST_SIGNATURE = _FIRST_SHAPE + len(SHAPE_KEYWORDS)
+
 
 class LogReader:
     def __init__(self, catalog: Catalog, readings: Readings):
@@ -27,29 +31,23 @@ class LogReader:
 
     def read(self, source: Source, stream: BinaryIO) -> None:
         readings = self._readings
-        first_shape = len(TOOL_MARKERS)
-        first_signature = first_shape + len(SHAPE_KEYWORDS)
         folder, passages, census = Folder(), Passages(), Census(source)
         shapes, output = Shapes(source), ToolOutput(source, readings)
         try:
             for block in blocks(stream, self._scanner):
                 lines = Lines(block)
-                if marked := [(at, self._parsers[i]) for at, i in block.hits if i < first_shape]:
+                if marked := [(at, self._parsers[i]) for at, i in block.hits if i < _FIRST_SHAPE]:
                     output.add(block, marked)
-                shapes.find(
-                    lines, [at for at, i in block.hits if first_shape <= i < first_signature]
-                )
-                hits = [at for at, i in block.hits if i >= first_signature]
+                hits = [at for at, i in block.hits if _FIRST_SHAPE <= i < _FIRST_SIGNATURE]
+                hits = shapes.find(lines, hits)
+                hits += [at for at, i in block.hits if i >= _FIRST_SIGNATURE]
                 waits = []
-                for passage in passages.of(lines, hits):
-                    found = events(passage, source, self._catalog)
-                    passages.learn(any(not event.is_clue for event in found))
-                    for event in found:
-                        entry = self._catalog.entries.get(event.entry)
-                        if _is_wait(event, entry):
-                            waits.append(event.wrapper)
-                        if not (_may_be_handled(entry) and shapes.keep_if_outlived(lines, event)):
-                            folder.add(event)
+                for event in self._matches(source, passages, lines, sorted(hits)):
+                    entry = self._catalog.entries.get(event.entry)
+                    if _is_wait(event, entry):
+                        waits.append(event.wrapper)
+                    if not (_may_be_handled(entry) and shapes.keep_if_outlived(lines, event)):
+                        folder.add(event)
                 census.take(lines, waits)
         finally:
             output.parse()
@@ -64,6 +62,14 @@ class LogReader:
                 f"over {limits.MAX_HOSTS:,} hosts. The rest are counted with the last."
             )
             readings.problems.append(Problem("over_limit", source.name, message))
+
+    def _matches(
+        self, source: Source, passages: Passages, lines: Lines, hits: list[int]
+    ) -> Iterator[Event]:
+        for passage in passages.of(lines, hits):
+            found = events(passage, source, self._catalog)
+            passages.learn(any(not event.is_clue for event in found))
+            yield from found
 
 
 def _is_wait(event: Event, entry: Entry | None) -> bool:

@@ -43,11 +43,14 @@ class Shapes:
             lambda: deque(maxlen=_MAX_PARSED)
         )
         self._false_alarms: set[bytes] = set()
+        self._messages: list[Record] = []  # of the errors in the latest block
 
     def events(self) -> list[Event]:
         return [e for kept in (self._kept, self._outlived) for own in kept.values() for e in own]
 
-    def find(self, lines: Lines, hits: list[int]) -> None:
+    def find(self, lines: Lines, hits: list[int]) -> list[int]:
+        """Returns where in the block each error's message is, for the signatures to look at too."""
+        self._messages = []
         by_stream: dict[Stream, list[Record]] = defaultdict(list)
         for start in sorted({lines.start(at) for at in (*hits, *_ending_hits(lines))}):
             shape = lines.shape(start)
@@ -66,6 +69,8 @@ class Shapes:
             records.sort(key=lambda record: record.position)
             for record in _worth_parsing(lines, records):
                 self._parse(lines, record)
+        starts = map(lines.start_of, self._messages)
+        return [start for start in starts if lines.block.start <= start < lines.block.end]
 
     def keep_if_outlived(self, lines: Lines, event: Event) -> bool:
         """Take over a signature's event if its process caught the error and went on."""
@@ -108,6 +113,7 @@ class Shapes:
                 event.until = crashes.end_of_message(record, lines.later(record)).position
             return event
         if bare := tracebacks.bare_exception(record):
+            tracebacks.read_message(bare, lines.later(record))
             return self._exception(lines, record, [bare])
         if fields := crashes.status_error(record):
             after = aftermath(lines.later(record))
@@ -151,6 +157,8 @@ class Shapes:
         }
         if rank := start.rank or start.task:
             fields["rank"] = rank
+        if fate != "outlived":
+            self._messages.append(quoted[0])
         wrapper = start.without_text()
         evidence = [self._source.quote(record) for record in quoted]
         time = start.time

@@ -88,7 +88,7 @@ def read(later: Iterator[Record]) -> list[Raised]:
     records: Iterator[Record] = islice(later, _MAX_LINES)
     while one := _frames_and_exception(records):
         raised.append(one)
-        if not _read_message(one, records):
+        if not read_message(one, records):
             break
     return raised
 
@@ -118,7 +118,7 @@ def _frames_and_exception(records: Iterator[Record]) -> Raised | None:
     return None
 
 
-def _read_message(raised: Raised, records: Iterator[Record]) -> bool:
+def read_message(raised: Raised, records: Iterator[Record]) -> bool:
     """Add the rest of the exception's message, and say whether a chained traceback follows it."""
     first = raised.records[0]
     is_message = True
@@ -139,7 +139,7 @@ def user_frame(raised: list[Raised]) -> Frame | None:
     frames = list(chain.from_iterable(one.frames for one in raised))
     outside = [frame for frame in frames if not _RUNTIME_PATH.search(frame.path)]
     own = [frame for frame in outside if not _LIBRARY_PATH.search(frame.path)]
-    return (own or outside or [None])[-1]
+    return (own or outside)[-1] if outside else None
 
 
 def is_uncaught(raised: list[Raised]) -> bool:
@@ -158,7 +158,7 @@ def fate(raised: list[Raised], lead: Record | None, after: Aftermath) -> Fate:
     if is_uncaught(raised):
         # With `python -m`, buffered lines of progress come out after the traceback.
         is_sure = "runpy" in raised[-1].frames[0].path or after.says_giving_up
-        goes_on = len(after.steps) > 1 or (after.steps and _WILL_GO_ON.search(lead_text))
+        goes_on = len(after.steps) > (0 if _WILL_GO_ON.search(lead_text) else 1)
         return "unclear" if (goes_on or after.says_recovered) and not is_sure else "fatal"
     if after.says_giving_up and not after.steps:
         return "fatal"

@@ -90,7 +90,7 @@ def blame_no_bystander(ranked: list[Incident]) -> list[Incident]:
     if not ranked or ranked[0].entry.kind not in ("job.peer_lost", "gpu.collective_timeout"):
         return ranked
     root = ranked[0]
-    if len({incident.host for incident in ranked}) < 2:
+    if len(set(map(_process, ranked))) < 2:
         return ranked
     same = [incident for incident in ranked if incident.entry.id == root.entry.id]
     return [_without_host(same), *(i for i in ranked if i.entry.id != root.entry.id)]
@@ -98,7 +98,7 @@ def blame_no_bystander(ranked: list[Incident]) -> list[Incident]:
 
 def _without_host(same: list[Incident]) -> Incident:
     first = same[0]
-    hosts = sorted({incident.host for incident in same}, key=natural)
+    hosts = sorted({incident.name for incident in same}, key=natural)
     fields: dict[str, str] = {}
     for incident in reversed(same):
         fields |= incident.fields

@@ -61,7 +61,7 @@ class Lines:
 
     def later(self, record: Record) -> Iterator[Record]:
         """What the process that printed `record` printed after it."""
-        start = self._start_of(record)
+        start = self.start_of(record)
         yield from self.records(start)[record.position[1] + 1 :]
         step = self.before if self._is_reversed(record) else self.after
         at: int | None = start
@@ -70,14 +70,14 @@ class Lines:
 
     def earlier(self, record: Record) -> Iterator[Record]:
         """What that process printed before `record`, starting with the nearest."""
-        start = self._start_of(record)
+        start = self.start_of(record)
         yield from reversed(self.records(start)[: record.position[1]])
         step = self.after if self._is_reversed(record) else self.before
         at: int | None = start
         while at is not None and (at := step(at, record.stream)) is not None:
             yield from reversed(self.records(at))
 
-    def _start_of(self, record: Record) -> int:
+    def start_of(self, record: Record) -> int:
         return abs(record.position[0]) - self.block.offset
 
     def _is_reversed(self, record: Record) -> bool:

@@ -88,6 +88,8 @@ def unwrap(raw: str, line: int) -> list[Record]:
         return [outer]
     pieces = re.split(r"\r*\n|\r+", outer.text.rstrip("\r\n"))
     pieces = [piece for piece in pieces if not _PROGRESS.fullmatch(piece)] or [""]
+    if _GLOG_WITHIN.search(outer.text, 1, 2000):
+        outer.level = ""  # it is the level of one piece only
     return [_peel(replace(outer, text=piece)) for piece in pieces]
 
 

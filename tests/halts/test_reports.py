@@ -44,7 +44,7 @@ def test_the_root_cause_and_remedy_come_before_the_table(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     lines = invoke(JOB).output.splitlines()
     assert lines[0] == "Root cause: Out-of-bounds memory access"
-    order = ["worker-2", "Remedy", "worker-2.log:4", "(tpu.bounds_check)", "worker-1, worker-3"]
+    order = ["worker-2", "Remedy", "worker-2.log:4", "(tpu.bounds_check)", "follow-on)"]
     places = [next(n for n, line in enumerate(lines) if word in line) for word in order]
     assert places == sorted(places)
     assert max(map(len, lines)) <= 80

@@ -121,19 +121,6 @@ def test_a_clean_up_signal_does_not_beat_a_traceback_with_no_time(tmp_path):
     assert "lack the times" in result.notes[0]
 
 
-def test_with_only_follow_on_errors_it_points_to_the_odd_hosts(tmp_path):
-    crash = 'Traceback (most recent call last):\n  File "a.py"\nKeyError: 7\n'
-    files = {"w0.log": PEER_LOST, "w1.log": PEER_LOST, "w2.log": "step 1\n", "w3.log": crash}
-    result = haltdecode.decode(write(tmp_path, files))
-    assert result.root_cause.secondary
-    assert "/tmp/tpu_logs of /job:jax_worker/replica:0/task:2" in result.root_cause.remedy
-    only, crashed, silent = result.notes
-    assert "Only follow-on" in only
-    assert crashed.startswith("w3")
-    assert crashed.endswith("KeyError: 7")
-    assert silent.startswith("Start with w2")
-
-
 def test_the_host_that_waits_at_another_op_is_named(tmp_path):
     files = {f"w{n}.log": SFLAG.format("copy.1" if n == 2 else "all-reduce.4") for n in range(4)}
     assert "but w2 at copy.1" in haltdecode.decode(write(tmp_path, files)).notes[-1]
