@@ -57,13 +57,10 @@ def first_errors(
     """
     by_stream: dict[tuple[Source, Stream], list[tuple[Event, Incident]]] = defaultdict(list)
     of_ranks: dict[tuple[Source, Stream], list[tuple[Event, Incident]]] = defaultdict(list)
-    unprefixed: dict[tuple[Source, int], Incident] = {}
     for incident in known:
         if incident.entry.action != "monitor" and incident.entry.severity != "degradation":
             for event in incident.events:
                 by_stream[event.source, event.wrapper.stream].append((event, incident))
-                if not event.wrapper.stream:
-                    unprefixed[event.source, event.wrapper.line] = incident
                 if event.wrapper.rank:
                     of_ranks[event.source, event.wrapper.stream[:-1]].append((event, incident))
     survived = {_identity(event) for event in shapes if event.fate == "outlived"}
@@ -71,9 +68,7 @@ def first_errors(
     unclear = []
     for event in sorted(shapes, key=lambda event: event.wrapper.position):
         others = by_stream[event.source, event.wrapper.stream]
-        # Where a paste has wrapped a long line, only its first part has the prefix.
-        wrapped = unprefixed.get((event.source, event.evidence[0].line + 1))
-        if same := next(_same_error(event, others), wrapped if event.wrapper.stream else None):
+        if same := next(_same_error(event, others), None):
             _add_frame(same, event)
             continue
         is_routine = event.entry == "job:exception" and _identity(event) in survived

@@ -127,7 +127,7 @@ def read_message(raised: Raised, records: Iterator[Record]) -> bool:
             return True
         if HEADER.search(record.text) or step_of(record):
             break
-        is_logged = record.header != first.header or (level(record) and not record.header)
+        is_logged = record.header != first.header if record.header else level(record)
         is_message = is_message and not is_logged and len(raised.records) < _MESSAGE_LINES
         if is_message:
             raised.records.append(record)

@@ -38,7 +38,7 @@ def explain(ranked: list[Incident], paths: list[str], entries: dict[str, Entry])
     named = [incident for incident in ranked if "hlo_op" in incident.fields]
     for incident in named:
         own = [dump for name, dump in dumps.items() if Path(name).name == incident.host]
-        notes += _place(incident, (own or list(dumps.values()))[0])
+        notes += _place(incident, (own or list(dumps.values()))[0], entries)
     if not named and not compared:
         notes.append("No finding names an HLO op, so the dump was not used.")
     return list(dict.fromkeys(notes))
@@ -61,7 +61,7 @@ def _workers(path: Path) -> list[Path]:
     ]
 
 
-def _place(incident: Incident, dump: Dump) -> list[str]:
+def _place(incident: Incident, dump: Dump, entries: dict[str, Entry]) -> list[str]:
     name, fields = incident.fields["hlo_op"], incident.fields
     found = [(module, *hit) for module in dump.modules if (hit := module.find(name))]
     if wanted := fields.get("hlo_module"):
@@ -92,6 +92,8 @@ def _place(incident: Incident, dump: Dump) -> list[str]:
         "hlo_input_shardings": ", ".join(islice(_input_shardings(computation, op), _MOST_INPUTS)),
     }
     fields |= {key: value for key, value in known.items() if value}
+    if incident.entry.kind == "tpu.bounds_check":  # the log only hints at who wrote the op
+        incident.entry = entries["3B" if op.opcode == "custom-call" else "3B_xla"]
     where = f"comes from {place.source}" if place.source else "has no source line in the dump"
     split = (
         "" if op.sharding else " The compiled op records no sharding; its shapes are one device's."
