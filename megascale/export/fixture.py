@@ -1,7 +1,6 @@
 """`megascale shrink`: choose the steps, and write a small file for each host."""
 
 import gzip
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,79 +11,58 @@ from megascale._common.output import StrPath, staged_folder
 from megascale._common.units import size
 from megascale.analysis.clocks import Clocks
 from megascale.analysis.job import Job
-from megascale.export.inputs import Inputs
+from megascale.export.inputs import Inputs, files_read
 from megascale.export.shrink import Keep, shrunk
-from megascale.read.discover import Capture, HostFiles
 from megascale.read.files import use_trace
-from megascale.summary.modules import ModuleFacts
 from megascale.summary.run.all_hosts import dump_facts
 from megascale.summary.run.one_host import modules_of
+
+_Windows = dict[int, tuple[int, int]]  # for each core, the start and end of its kept steps
 
 
 def write_fixture(
     out: StrPath, inputs: Inputs, job: Job, clocks: Clocks, steps: int | None, anonymize: bool
 ) -> list[str]:
     """Write the folder, and return what to tell the user."""
+    numbers = range(len(job.hosts))
+    names = [f"{f'host-{n}' if anonymize else job.names[n]}.xplane.pb.gz" for n in numbers]
     with inputs.capture() as capture, staged_folder(out) as stage:
-        dump = dump_facts(inputs.hlo)[0]
-        written = list(_write_hosts(capture, job, clocks, dump, stage, steps, anonymize))
-        _refuse_other_hosts(out, {name for _, name, _, _ in written})
-    before, after = sum(row[2] for row in written), sum(row[3] for row in written)
-    renamed = [f"{host} is now {name}" for host, name, _, _ in written] if anonymize else []
+        if steps and not job.step:
+            cause = "it holds no whole step to choose"
+            raise InputError(capture.label, cause, "Leave --steps out.")
+        _refuse_other_hosts(out, set(names))
+        hosts, dump = files_read(capture, job.hosts), dump_facts(inputs.hlo)[0]
+        windows = _step_windows(job, clocks, steps) if steps else {}
+
+        def write(number: int) -> int:
+            host = hosts[number]
+            keep = Keep(anonymize, windows.get(number), job.step.module if job.step else "")
+            data = use_trace(host.files[0], lambda t: shrunk(t, modules_of(host, t, dump), keep))
+            return (stage / names[number]).write_bytes(gzip.compress(data, mtime=0))
+
+        after = sum(inputs.map_hosts(write, numbers))
+    before = sum(host.files[0].size for host in hosts)
+    renamed = [f"{job.names[n]} is now {names[n]}" for n in numbers] if anonymize else []
     return [
         *renamed,
-        f"Wrote {text.count(len(written), 'host')} to {out}: {size(before)} became {size(after)},"
+        f"Wrote {text.count(len(names), 'host')} to {out}: {size(before)} became {size(after)},"
         f" {before / after:.0f}x smaller.",
     ]
 
 
-def _write_hosts(
-    capture: Capture,
-    job: Job,
-    clocks: Clocks,
-    dump: list[ModuleFacts],
-    folder: Path,
-    steps: int | None,
-    anonymize: bool,
-) -> Iterator[tuple[str, str, int, int]]:
-    """Yields each host's name, its new file's name, and its size before and after."""
-    by_name = {host.name: host for host in capture.hosts}
-    if steps and not job.step:
-        raise InputError(capture.label, "it holds no whole step to choose", "Leave --steps out.")
-    for index, summary in enumerate(job.hosts):
-        host = by_name[summary.host]
-        chosen = _steps(job, clocks, index, steps) if steps else None
-        data, before = _shrink(
-            host, summary.file, dump, Keep(anonymize, chosen, job.step.module if job.step else "")
-        )
-        name = f"{f'host-{index}' if anonymize else host.name}.xplane.pb.gz"
-        yield host.name, name, before, (folder / name).write_bytes(gzip.compress(data, mtime=0))
-
-
-def _shrink(host: HostFiles, label: str, dump: list[ModuleFacts], keep: Keep) -> tuple[bytes, int]:
-    file = next(file for file in host.files if file.label == label)
-    return use_trace(
-        file, lambda trace: shrunk(trace, modules_of(host, trace, dump), keep)
-    ), file.size
-
-
-def _steps(job: Job, clocks: Clocks, host: int, count: int) -> dict[int, tuple[int, int]]:
-    """The same steps on every host, as far as their captures overlap."""
-    latest_first = max(
-        job.core_steps(h, c)["start_ps"][0] + clocks.shift_ps(h) for h, c in job.stepping_cores
-    )
-    found = {}
-    for core in job.hosts[host].cores:
-        own = job.core_steps(host, core)
-        if total := arrays.rows_of(own):
-            nearest = int(np.argmin(np.abs(own["start_ps"] + clocks.shift_ps(host) - latest_first)))
-            first = max(min(nearest, total - count), 0)
-            last = min(first + count, total) - 1
-            found[core] = (
-                int(own["start_ps"][first]),
-                int(own["start_ps"][last] + own["step_ps"][last]),
-            )
-    return found
+def _step_windows(job: Job, clocks: Clocks, count: int) -> dict[int, _Windows]:
+    """The same `count` steps on every host, as far as the hosts' captures overlap."""
+    steps = {(host, core): job.core_steps(host, core) for host, core in job.stepping_cores}
+    latest_first = max(own["start_ps"][0] + clocks.shift_ps(h) for (h, _), own in steps.items())
+    windows: dict[int, _Windows] = {}
+    for (host, core), own in steps.items():
+        total = arrays.rows_of(own)
+        nearest = int(np.argmin(np.abs(own["start_ps"] + clocks.shift_ps(host) - latest_first)))
+        first = max(min(nearest, total - count), 0)
+        last = min(first + count, total) - 1
+        end = int(own["start_ps"][last] + own["step_ps"][last])
+        windows.setdefault(host, {})[core] = (int(own["start_ps"][first]), end)
+    return windows
 
 
 def _refuse_other_hosts(folder: StrPath, names: set[str]) -> None:

@@ -1,11 +1,18 @@
 """What a result was made from, so that an export can read the same files again."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
+from megascale._common.errors import InputError
 from megascale._common.output import StrPath, refuse_inside
-from megascale.read.discover import Capture, discover
+from megascale._common.threads import thread_pool
+from megascale._native.scan import default_jobs
+from megascale.model.summary import HostSummary
+from megascale.read.discover import Capture, HostFiles, discover
 from megascale.summary.run.all_hosts import Progress
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -22,3 +29,25 @@ class Inputs:
 
     def refuse_output_among_them(self, out: StrPath) -> None:
         refuse_inside(out, filter(None, [*self.paths, self.hlo]))
+
+    def map_hosts(self, work: Callable[[int], T], hosts: Sequence[int]) -> Generator[T, None, None]:
+        """Work on `jobs` hosts at a time and report progress. Results keep the hosts' order."""
+        with thread_pool(self.jobs or default_jobs()) as pool:
+            for done, result in enumerate(pool.map(work, hosts), 1):
+                yield result
+                if self.progress:
+                    self.progress(done, len(hosts))
+
+
+def files_read(capture: Capture, summaries: Sequence[HostSummary]) -> list[HostFiles]:
+    """For each summary, its host with only the file that the summary was made from."""
+    by_label = {
+        file.label: HostFiles(host.name, (file,), host.hlo)
+        for host in capture.hosts
+        for file in host.files
+    }
+    for summary in summaries:
+        if summary.file not in by_label:
+            cause = "it was analysed, but it is no longer part of the capture"
+            raise InputError(summary.file, cause, "Analyse the capture again.", "not_found")
+    return [by_label[summary.file] for summary in summaries]

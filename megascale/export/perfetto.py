@@ -2,9 +2,12 @@
 
 import gzip
 import json
-from collections.abc import Iterator, Sequence
+import shutil
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
-from itertools import count
+from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
@@ -15,11 +18,10 @@ from megascale._common.errors import InputError
 from megascale._common.output import StrPath, staged_file
 from megascale.analysis.clocks import Clocks
 from megascale.analysis.dcn.network import Network
-from megascale.export.inputs import Inputs
+from megascale.export.inputs import Inputs, files_read
 from megascale.export.selection import chosen_hosts, chosen_window_ps
 from megascale.model import intervals
 from megascale.model.summary import HostSummary
-from megascale.read.discover import Capture
 from megascale.read.files import use_trace
 from megascale.read.trace import MODULES_LINE, OPS_LINE, Plane, Trace
 from megascale.summary import op_kinds
@@ -50,7 +52,7 @@ class _Host:
     def name(self, what: str, name: str, tid: int = 0) -> None:
         self._emit({"ph": "M", "name": f"{what}_name", "tid": tid, "args": {"name": name}})
 
-    def slices(self, plane: Plane, line: str, tid: int, room: int) -> bool:
+    def _slices(self, plane: Plane, line: str, tid: int, room: int) -> bool:
         """Returns whether compute had to be left out."""
         events = plane.events(line)
         events = events.take(self._inside(events.start_ps))
@@ -79,25 +81,39 @@ class _Host:
         )
         return crowded
 
-    def arrows(self, summary: HostSummary, ids: Iterator[int]) -> None:
+    def core(self, number: int, plane: Plane, room: int) -> bool:
+        """Write a core's modules and ops. Returns whether compute had to be left out."""
+        thread = _ops_thread(number)
+        self.name("thread", f"TPU:{number} {MODULES_LINE}", thread - 1)
+        self._slices(plane, MODULES_LINE, thread - 1, room)
+        self.name("thread", f"TPU:{number} {OPS_LINE}", thread)
+        return self._slices(plane, OPS_LINE, thread, room)
+
+    def arrows(self, summary: HostSummary) -> None:
+        """Draw an arrow from each send to its recv-done."""
         found = summary.tables["occurrences"]
         found = arrays.select(
             found, np.intersect1d(self._inside(found["start_ps"]), self._inside(found["wait_ps"]))
         )
-        ends = zip(self._us(found["start_ps"]), self._us(found["wait_ps"]), strict=True)
-        for core, code, (sent, waited) in zip(
-            found["core"].tolist(), found["collective"].tolist(), ends, strict=True
-        ):
-            flow = {
-                "name": summary.collectives[code].name,
-                "cat": "dcn",
-                "id": next(ids),
-                "tid": _ops_thread(core),
-            }
-            self._emit(flow | {"ph": "s", "ts": sent})
-            self._emit(flow | {"ph": "f", "bp": "e", "ts": waited})
+        names = [json.dumps(collective.name) for collective in summary.collectives]
+        rows = zip(
+            found["core"].tolist(),
+            found["collective"].tolist(),
+            self._us(found["start_ps"]),
+            self._us(found["wait_ps"]),
+            strict=True,
+        )
+        # An arrow's id must be unique in the file, and hosts are written side by side.
+        for number, (core, code, sent, waited) in enumerate(rows, self._pid << 32):
+            head = (
+                f',\n{{"name": {names[code]}, "cat": "dcn", "id": {number},'
+                f' "pid": {self._pid}, "tid": {_ops_thread(core)}'
+            )
+            self._out.write(f'{head}, "ph": "s", "ts": {sent}}}')
+            self._out.write(f'{head}, "ph": "f", "bp": "e", "ts": {waited}}}')
 
     def counters(self, transfers: Columns, scale: float) -> None:
+        """Plot the host's throughput in each direction."""
         for outgoing, name in ((False, "received"), (True, "sent")):
             own = arrays.select(
                 transfers,
@@ -131,70 +147,69 @@ def export_trace(
     job = network.job
     chosen, window = chosen_hosts(job.names, hosts), chosen_window_ps(job, clocks.reference, steps)
     opener: Any = partial(gzip.open, compresslevel=3) if str(out).endswith(".gz") else open
+    dump = dump_facts(inputs.hlo)
+    room = MOST_OPS // sum(len(job.hosts[host].cores) for host in chosen)
+    # Viewers drop what lies before 0, and a host may have started before the reference.
+    lead_ps = -min(0, *(clocks.shift_ps(host) for host in chosen))
+    window = (window[0] + lead_ps, window[1] + lead_ps)
+
+    def write_part(host: int) -> tuple[Path, bool]:
+        summary: HostSummary | InputError = job.hosts[host]
+        if job.hosts[host].detail_window_ps:  # a large job keeps only some occurrences
+            summary = summarize_host(Task(files[host], *dump, use_cache=False))
+        if isinstance(summary, InputError):
+            raise summary
+        part = Path(scratch, str(host))
+        with part.open("w", encoding="utf-8") as events:
+            writer = _Host(events, host + 1, clocks.shift_ps(host) + lead_ps, window)
+            writer.name("process", job.names[host])
+            cores = use_trace(files[host].files[0], _checked_cores)
+            crowded = [writer.core(number, plane, room) for number, plane in cores.items()]
+            writer.arrows(summary)
+            writer.counters(summary.tables["transfers"], network.scale(host))
+        return part, any(crowded)
+
+    is_crowded = False
     with (
         inputs.capture() as capture,
         staged_file(out) as path,
-        opener(path, "wt", encoding="utf-8") as file,
+        opener(path, "wb") as file,
+        tempfile.TemporaryDirectory(prefix="megascale-") as scratch,
+        closing(inputs.map_hosts(write_part, chosen)) as parts,
     ):
-        notes = _write(file, capture, inputs, network, clocks, chosen, window)
-    wrote = f"Wrote {text.count(len(chosen), 'host')} to {out}. Open it at ui.perfetto.dev."
-    return [wrote, *notes]
-
-
-def _write(
-    out: TextIO,
-    capture: Capture,
-    inputs: Inputs,
-    network: Network,
-    clocks: Clocks,
-    hosts: Sequence[int],
-    window: tuple[int, int],
-) -> list[str]:
-    """Returns what the reader should know about it."""
-    job, dump = network.job, dump_facts(inputs.hlo)
-    by_name = {host.name: host for host in capture.hosts}
-    room = MOST_OPS // sum(len(job.hosts[host].cores) for host in hosts)
-    # Viewers drop what lies before 0, and a host may have started before the reference.
-    lead_ps = -min(0, *(clocks.shift_ps(host) for host in hosts))
-    window, ids, crowded = (window[0] + lead_ps, window[1] + lead_ps), count(1), False
-    out.write('{"displayTimeUnit": "ns", "traceEvents": [\n')
-    out.write('{"ph": "M", "name": "process_name", "pid": 0, "args": {"name": "megascale"}}')
-    for host in hosts:
-        files = by_name[job.names[host]]
-        summary = summarize_host(
-            Task(files, *dump, inputs.cache)
-        )  # whole, where the job's is a sample
-        if isinstance(summary, InputError):
-            raise summary
-        writer = _Host(out, host + 1, clocks.shift_ps(host) + lead_ps, window)
-        writer.name("process", files.name)
-
-        def lines(trace: Trace) -> list[tuple[int, Plane]]:
-            cores = list(trace.cores().items())
-            for _, plane in cores:  # an odd layout shows here, before anything is written
-                for line in (MODULES_LINE, OPS_LINE):
-                    sum(map(len, plane.batches(line)))
-            return cores
-
-        for core, plane in use_trace(
-            next(f for f in files.files if f.label == summary.file), lines
-        ):
-            for tid, line in ((_ops_thread(core) - 1, MODULES_LINE), (_ops_thread(core), OPS_LINE)):
-                writer.name("thread", f"TPU:{core} {line}", tid)
-                crowded |= writer.slices(plane, line, tid, room)
-        writer.arrows(summary, ids)
-        writer.counters(summary.tables["transfers"], network.scale(host))
-    out.write("\n]}\n")
-    notes = [
-        "There are too many ops to show, so compute is left out. Narrow it with --steps or --hosts."
-    ] * crowded
-    if loose := [job.names[host] for host in hosts if not clocks.aligned(host)]:
+        files = files_read(capture, job.hosts)
+        file.write(b'{"displayTimeUnit": "ns", "traceEvents": [\n')
+        file.write(b'{"ph": "M", "name": "process_name", "pid": 0, "args": {"name": "megascale"}}')
+        for part, crowded in parts:
+            with part.open("rb") as events:
+                shutil.copyfileobj(events, file)
+            part.unlink()
+            is_crowded |= crowded
+        file.write(b"\n]}\n")
+    notes = [f"Wrote {text.count(len(chosen), 'host')} to {out}. Open it at ui.perfetto.dev."]
+    if is_crowded:
         notes.append(
+            "There are too many ops to show, so compute is left out."
+            " Narrow it with --steps or --hosts."
+        )
+    return notes + _clock_notes(job.names, clocks, chosen)
+
+
+def _checked_cores(trace: Trace) -> dict[int, Plane]:
+    """Scan each line once, so that an odd layout or damage shows before anything is written."""
+    cores = trace.cores()
+    for plane in cores.values():
+        for line in (MODULES_LINE, OPS_LINE):
+            sum(map(len, plane.batches(line)))
+    return cores
+
+
+def _clock_notes(names: Sequence[str], clocks: Clocks, hosts: list[int]) -> list[str]:
+    if loose := [names[host] for host in hosts if not clocks.aligned(host)]:
+        return [
             f"{len(loose)} of the hosts, {loose[0]} first, could not be aligned, and may be off by"
             " milliseconds or more."
-        )
-    elif len(hosts) > 1:
-        notes.append(
-            f"Clocks are aligned to within {clocks.uncertainty_ps[list(hosts)].max() / 1e9:.2f} ms."
-        )
-    return notes
+        ]
+    if len(hosts) > 1:
+        return [f"Clocks are aligned to within {clocks.uncertainty_ps[hosts].max() / 1e9:.2f} ms."]
+    return []
