@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 
 import megascale
+import simulator
 from megascale.analysis.job import Job
 from megascale.export import fixture, perfetto
 from megascale.summary.run import all_hosts
@@ -54,9 +55,11 @@ def test_shrink_looks_at_each_cores_steps_once(tmp_path, monkeypatch):
 def test_every_arrow_is_drawn_and_has_its_own_id_where_the_job_kept_only_some(
     tmp_path, monkeypatch
 ):
-    whole = len(megascale.analyze(SLOW).tables["occurrences"])
-    monkeypatch.setattr(all_hosts, "DETAIL_ROWS", 800)
-    result = megascale.analyze(SLOW)
+    job = simulator.Job(simulator.Synthetic(2, 2), slices=2, steps=12, host_records="none")
+    simulator.simulate(job).write(tmp_path / "in")
+    whole = len(megascale.analyze(tmp_path / "in").tables["occurrences"])
+    monkeypatch.setattr(all_hosts, "DETAIL_ROWS", 10)
+    result = megascale.analyze(tmp_path / "in")
     assert len(result.tables["occurrences"]) < whole
     result.export(tmp_path / "trace.json.gz")
     events = json.loads(gzip.decompress((tmp_path / "trace.json.gz").read_bytes()))["traceEvents"]
