@@ -43,6 +43,7 @@ class Work:
     to_host_bytes: float = 0
     from_host_bytes: float = 0
     indexed_rows: float = 0  # that a gather or a scatter addresses one by one
+    scattered_elements: float = 0
     grid_steps: float = 0  # This and the two below are as in `KernelWork`.
     scores: float = 0
     uses_one_core: bool = False
@@ -117,6 +118,8 @@ class WorkCounter:
         elif op.opcode in ("gather", "scatter"):
             operands = place.operands(op)
             work.indexed_rows += _index_count(operands[len(operands) // 2])
+            if op.opcode == "scatter":
+                work.scattered_elements += buffers(operands[-1].laid_out)[0].elements
             if not work.matmuls:
                 work.category = "gather or scatter"
         elif op.opcode == "custom-call" and op.custom_call_target == PALLAS:

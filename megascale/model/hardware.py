@@ -62,6 +62,7 @@ class Achieved:
     hbm_share: float
     gather_hbm_share: float
     gather_row_cycles: float
+    scatter_cycles: float
     op_us: float
     grid_step_us: float
     softmax_cycles: float

@@ -31,6 +31,7 @@ def op_time(work: Work, chip: Chip) -> OpTime:
     serial = (
         work.scores / _LANES * achieved.softmax_cycles / core_hz
         + work.grid_steps * achieved.grid_step_us * 1e-6
+        + work.scattered_elements / _LANES * achieved.scatter_cycles / core_hz
         + work.indexed_rows * achieved.gather_row_cycles / core_hz
     ) / chip.cores
     units = (max(matrix, vector) + serial) * (chip.cores if work.uses_one_core else 1)

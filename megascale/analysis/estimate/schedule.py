@@ -24,6 +24,7 @@ CORE, DCN, ICI, SPARSECORE = "core", "dcn", "ici", "sparsecore"
 TO_HOST, FROM_HOST = "to host", "from host"
 DMA = "dma"  # copies between HBM and VMEM
 _MOST_DEPTH = 64
+_SMALL_BYTES = 1 << 20
 _ENOUGH_CYCLE_ESTIMATES = 0.7  # of the ops that the compiler estimates in its last stage
 
 
@@ -206,8 +207,10 @@ class Schedule:
         if match.phase == "done":
             return [Event(index, index, Act.WAIT, keys)]
         entry.lane, entry.ici = ICI, match.collective(self.program, entry.op)
-        # Collectives among the same devices take turns on the same links.
-        queue = self._queues.setdefault(entry.ici.groups, len(self._queues))
+        # Collectives among the same devices take turns on the links, but a small one slips past.
+        queue: Hashable = self._queues.setdefault(entry.ici.groups, len(self._queues))
+        if (entry.ici.array_bytes or 0) < _SMALL_BYTES:
+            queue = entry.op.name
         events = [Event(index, index, Act.START, keys, queue)]
         if not match.phase:
             events.append(Event(index, index, Act.WAIT, keys))
