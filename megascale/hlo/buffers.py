@@ -61,6 +61,7 @@ def buffers(shape: str) -> tuple[Buffer, ...]:
     return tuple(found)
 
 
-def bytes_in(space: int, shape: str) -> float:
-    """The bytes of a shape's arrays that lie in one memory space."""
-    return sum(buffer.bytes for buffer in buffers(shape) if buffer.space == space)
+@lru_cache(maxsize=1 << 14)
+def bytes_in(space: int | None, shape: str) -> float:
+    """The bytes of a shape's arrays that lie in one memory space, or with None in any."""
+    return sum(buffer.bytes for buffer in buffers(shape) if space in (None, buffer.space))

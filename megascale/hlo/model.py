@@ -55,7 +55,7 @@ class Instruction:
         elif self.opcode == "custom-call" and (match := _KERNEL_COST.search(config)):
             given = dict(_COST_FIELD.findall(match[1]))
             self.kernel_cost = KernelCost(*(int(given.get(n, 0)) for n in KernelCost._fields))
-        if match := _CYCLES.search(config):
+        if "estimated_cycles" in config and (match := _CYCLES.search(config)):
             self.cycles = int(match[1])
         if self.opcode == "while" and (match := _TRIPS.search(config)):
             self.trip_count = int(match[1])
@@ -81,7 +81,7 @@ class Computation:
         instructions, root = self._parse()
         return {instruction.name: instruction for instruction in instructions}, root
 
-    @property
+    @cached_property
     def instructions(self) -> dict[str, Instruction]:
         """By name, in schedule order where the module is scheduled."""
         return self._parsed[0]
@@ -105,7 +105,7 @@ class Computation:
         known = self.instructions
         return [known[name] for name in op.operands if name in known]
 
-    @property
+    @cached_property
     def root(self) -> Instruction | None:
         return self.instructions.get(self._parsed[1])
 

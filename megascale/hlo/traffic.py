@@ -104,4 +104,4 @@ def _behind_views(body: Computation, op: Instruction) -> Instruction:
 
 
 def _size(op: Instruction) -> float:
-    return sum(buffer.bytes for buffer in buffers(op.laid_out))
+    return bytes_in(None, op.laid_out)

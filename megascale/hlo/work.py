@@ -140,8 +140,7 @@ class WorkCounter:
         if kernel.hbm_bytes is None:
             return
         # Keep the split between operands, which says how much of it grows with the batch.
-        arrays = [operand.laid_out for operand in (*place.operands(op), op)]
-        whole = sum(buffer.bytes for shape in arrays for buffer in buffers(shape))
+        whole = sum(bytes_in(None, each.laid_out) for each in (*place.operands(op), op))
         times = kernel.hbm_bytes / max(whole, 1)
         work.read_bytes = {name: size * times for name, size in work.read_bytes.items()}
         work.written_bytes *= times
@@ -165,12 +164,11 @@ def _add_host_copies(work: Work, place: Computation, op: Instruction) -> None:
     """Host offload: a copy or a slice that has one side in the host's memory."""
     operands = place.operands(op)
     if bytes_in(HOST, op.laid_out):
-        work.to_host_bytes = sum(work.read_bytes.values()) or sum(
-            buffer.bytes for o in operands for buffer in buffers(o.laid_out) if buffer.space != HOST
-        )
+        sizes = [bytes_in(None, o.laid_out) - bytes_in(HOST, o.laid_out) for o in operands]
+        work.to_host_bytes = sum(sizes)
         work.category = "host copy"
     elif any(bytes_in(HOST, operand.laid_out) for operand in operands):
-        work.from_host_bytes = sum(buffer.bytes for buffer in buffers(op.laid_out))
+        work.from_host_bytes = bytes_in(None, op.laid_out)
         work.category = "host copy"
 
 
