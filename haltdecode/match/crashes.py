@@ -46,7 +46,7 @@ FATAL_STATUS = (
 _STATUS = re.compile(FATAL_STATUS)
 _HARMLESS_STATUS = re.compile(
     r"retry|ignor|fall(?:ing)? ?back|cuInit|initialize backend|shut ?down|cancel|profil|cupti"
-    r"|autotun|already|metadata|metric",
+    r"|autotun|algorithm|already|metadata|metric",
     re.IGNORECASE,
 )
 

@@ -21,13 +21,15 @@ from haltdecode.read.tools import TOOL_MARKERS, ToolOutput
 
 _FIRST_SHAPE = len(TOOL_MARKERS)  # the scanner's keywords are those of tools, shapes and signatures
 _FIRST_SIGNATURE = _FIRST_SHAPE + len(SHAPE_KEYWORDS)
+# grep ends what it has coloured with this. Its colours may split a keyword, so it counts as one.
+_GREP_COLOUR = "\x1b[m\x1b[K"
 
 
 class LogReader:
     def __init__(self, catalog: Catalog, readings: Readings):
         self._catalog, self._readings = catalog, readings
         self._parsers = list(TOOL_MARKERS.values())
-        self._scanner = Scanner([*TOOL_MARKERS, *SHAPE_KEYWORDS, *catalog.keywords])
+        self._scanner = Scanner([*TOOL_MARKERS, *SHAPE_KEYWORDS, *catalog.keywords, _GREP_COLOUR])
 
     def read(self, source: Source, stream: BinaryIO) -> None:
         readings = self._readings

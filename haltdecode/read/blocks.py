@@ -1,14 +1,24 @@
-"""Walk a log a block at a time, and stop only at the blocks that hold a keyword."""
+"""Scan a log for keywords on every core, and hand over only the blocks that need a closer look."""
 
-from collections.abc import Iterator
+import io
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from functools import partial
+from itertools import chain, islice
+from typing import BinaryIO, NamedTuple
 
 from haltdecode.read.scan import Hit, Scanner, count_lines
 from megascale._common.errors import InputError
 
 BLOCK_BYTES = 1 << 20
-_LARGE_FILE_BYTES = 64 << 20
+_LARGE_FILE_BYTES = 32 << 20
+_BLOCKS_WITHOUT_THREADS = 2
+_MAX_THREADS = 8  # more would only wait for memory
+_BLOCKS_AHEAD = 4  # for each thread
+# Each hit takes Python's global lock, so threads would fight over a block with more than this.
+_MANY_HITS = 500
 
 
 @dataclass
@@ -31,38 +41,84 @@ class Block:
         return self.end == len(self.data)
 
 
+class _Scanned(NamedTuple):
+    data: bytes
+    hits: list[Hit] | None  # None if the block has not been scanned yet
+    newlines: int
+
+
 def blocks(stream: BinaryIO, scanner: Scanner) -> Iterator[Block]:
-    """If the stream fails, all that came before is still yielded, and then the error raised."""
-    failure = None
+    """The first block, the last, and each that holds a keyword.
 
-    def read() -> bytes:
-        nonlocal failure
-        try:
-            return b"" if failure else stream.read(BLOCK_BYTES)
-        except InputError as error:
-            failure = error
-            return b""
-
-    before, block, offset, line = b"", read(), 0, 1
+    If the stream fails, all that came before is still yielded, and then the error is raised.
+    """
+    failures: list[InputError] = []
+    scanned = _scanned(_readers(stream, failures), scanner)
+    before, block, offset, line = b"", next(scanned, None), 0, 1
     while block:
-        after = read()
+        following = next(scanned, None)
+        data, after = block.data, following.data if following else b""
         tail = before[-scanner.longest :]
-        seam = scanner.find(tail + block[: scanner.longest]) if tail else []
-        hits = [(at - len(tail), index) for at, index in seam if at >= len(tail)]
-        hits = sorted(hits + scanner.find(block))
+        seam = scanner.find(tail + data[: scanner.longest]) if tail else []
+        hits = {(at - len(tail), index) for at, index in seam if at >= len(tail)}
+        hits.update(block.hits or ())
         if hits or not before or not after:
             start = len(before)
             yield Block(
-                b"".join((before, block, after)),
+                b"".join((before, data, after)),
                 start,
-                start + len(block),
+                start + len(data),
                 offset - start,
                 line,
-                [(start + at, index) for at, index in hits],
+                [(start + at, index) for at, index in sorted(hits)],
             )
-        offset += len(block)
-        if after:
-            line += count_lines(block, offset > _LARGE_FILE_BYTES)
-        before, block = block, after
-    if failure:
-        raise failure
+        offset += len(data)
+        line += block.newlines
+        before, block = data, following
+    if failures:
+        raise failures[0]
+
+
+def _readers(stream: BinaryIO, failures: list[InputError]) -> Iterator[Callable[[], bytes]]:
+    """For each block, a call that any thread may make to get its bytes."""
+    is_plain_file = isinstance(getattr(stream, "raw", None), io.FileIO) and stream.seekable()
+    if is_plain_file and hasattr(os, "pread"):
+        offset, size = stream.tell(), os.fstat(stream.fileno()).st_size
+        while offset + BLOCK_BYTES <= size:
+            yield partial(os.pread, stream.fileno(), BLOCK_BYTES, offset)
+            offset += BLOCK_BYTES
+        stream.seek(offset)
+    try:
+        while data := stream.read(BLOCK_BYTES):
+            yield partial(bytes, data)
+    except InputError as error:
+        failures.append(error)
+
+
+def _scanned(readers: Iterator[Callable[[], bytes]], scanner: Scanner) -> Iterator[_Scanned]:
+    """Each block in order. A small log starts no thread."""
+    is_dense = False
+
+    def scan(read: Callable[[], bytes], number: int) -> _Scanned:
+        data = read()
+        hits = None if is_dense else scanner.find(data)
+        return _Scanned(data, hits, count_lines(data, number * BLOCK_BYTES > _LARGE_FILE_BYTES))
+
+    for number, read in enumerate(islice(readers, _BLOCKS_WITHOUT_THREADS)):
+        yield scan(read, number)
+    if not (following := next(readers, None)):
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    threads = min(cores or 1, _MAX_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        rest = enumerate(chain([following], readers), _BLOCKS_WITHOUT_THREADS)
+        submitted = (pool.submit(scan, read, number) for number, read in rest)
+        ahead = deque(islice(submitted, threads * _BLOCKS_AHEAD))
+        while ahead:
+            block = ahead.popleft().result()
+            ahead.extend(islice(submitted, 1))
+            hits = scanner.find(block.data) if block.hits is None else block.hits
+            is_dense = len(hits) > _MANY_HITS
+            yield block._replace(hits=hits)
