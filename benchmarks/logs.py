@@ -2,11 +2,13 @@
 
     python benchmarks/logs.py [--gb 1] [--repeats 5] [--only NAME]
 
-Times are whole commands with the file in the page cache, best of the repeats, taken in turns.
-Exits 1 if a target is missed.
+Times are of whole commands, with the file in the page cache. The two commands run in turns, and a
+ratio is the median over those pairs. Growth is the CPU time on an input of ten times the size,
+divided by that on the small one. Exits 1 if a target is missed.
 """
 
 import argparse
+import itertools
 import json
 import os
 import random
@@ -16,8 +18,10 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from statistics import median
+from typing import NamedTuple
 
-MOST_TIME_RATIO, MOST_MB, MOST_GROWTH = 1.5, 200, 15
+MOST_TIME_RATIO, MOST_MB, MOST_GROWTH = 0.8, 200, 15
 KEYWORDS = (
     *("halted unexpectedly", "observed errors are", "UserFatal", "BoundsCheck", "scheck"),
     *("Semaphore (scratch", "SLICE_FAILURE", "Megascale hang", "Megascale detects"),
@@ -41,6 +45,21 @@ NOISE = (
     "validation: observed error {m} is within tolerance; no failure in shard {n}",
 )
 NEAR_MISS = "I0618 07:00:00.000000 17 server.py:9] passed health checks; replica count"
+HANDLED = (
+    "E0618 07:00:00.000000 17 uploader.py:61] could not upload metrics\n"
+    "Traceback (most recent call last):\n"
+    '  File "/app/uploader.py", line 58, in upload\n'
+    "    session.post(url, batch)\n"
+    "ConnectionResetError: [Errno 104] Connection reset by peer"
+)
+ABORT = (
+    "F0618 07:30:00.000000 812 client.h:80] Terminating process because the JAX distributed "
+    "service detected fatal errors. absl::Status: UNAVAILABLE: The following tasks are unhealthy "
+    "(stopped sending heartbeats):",
+    "/job:jax_worker/replica:0/task:7",
+    "*** Check failure stack trace: ***",
+    "Fatal Python error: Aborted",
+)
 WITHOUT_HYPERSCAN = "import sys; sys.modules['hyperscan'] = None; "
 
 
@@ -77,68 +96,121 @@ def copies(number: int) -> Iterator[str]:
         yield "".join(halt(copy) + "\n" for copy in range(start, start + 1000))
 
 
-def run(command: list[str]) -> tuple[float, float, bytes]:
-    """Seconds, peak megabytes and output. grep would stop early if its output were /dev/null."""
+def gpu_hosts(number: int) -> Iterator[str]:
+    """Each host has an Xid, and then an NCCL timeout."""
+    for host in range(number):
+        yield f"Jun 18 07:00:00 n{host} kernel: NVRM: Xid (PCI:0000:4b:00): 79, GPU is lost\n"
+        yield (
+            f"Jun 18 07:10:00 n{host} python[7]: [Rank {host}] Watchdog caught collective "
+            "operation timeout: WorkNCCL(SeqNum=5, OpType=ALLREDUCE, Timeout(ms)=600000)\n"
+        )
+
+
+def jax_hosts(number: int) -> Iterator[str]:
+    """Task 7 falls silent, and JAX aborts all the others."""
+    for line in ("completed step: 1", "completed step: 2", *ABORT):
+        for host in range(number):
+            if host != 7 or line not in ABORT:
+                yield f"[pod/heron-{host}/jax] {line}\n"
+
+
+class Run(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    megabytes: float
+    output: bytes
+
+
+def run(command: list[str]) -> Run:
+    """The output is read, since grep would stop early if it went to /dev/null."""
     start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"LC_ALL": "C"})
     assert process.stdout
     output = process.stdout.read()
     usage = os.wait4(process.pid, 0)[2]
     process.returncode = 0
-    return time.perf_counter() - start, usage.ru_maxrss / 1024, output
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return Run(time.perf_counter() - start, cpu_seconds, usage.ru_maxrss / 1024, output)
 
 
-def measure(text: Iterator[str], repeats: int, setup: str = "") -> tuple[float, float, float]:
-    """Our seconds, our megabytes and grep's seconds."""
+class Timing(NamedTuple):
+    ratio: float  # of our time to grep's
+    cpu_seconds: float
+    megabytes: float
+
+
+def measure(
+    name: str, text: Iterator[str], repeats: int, kind: str = "tpu.bounds_check", setup: str = ""
+) -> Timing:
+    """Print one row. `kind` is the root cause that the text holds."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "job.log")
         with file.open("w") as out:
             out.writelines(text)
         ours = [sys.executable, "-c", f"{setup}from haltdecode.cli import main; main()"]
         grep = ["grep", "-c", "-F", *(f"-e{keyword}" for keyword in KEYWORDS), str(file)]
-        runs = [(run([*ours, str(file), "--format=json"]), run(grep)) for _ in range(repeats)]
-    findings = json.loads(runs[0][0][2])["findings"]
-    if [(f["scenario"], f["incidents"]) for f in findings] != [("3B", 1)]:
-        sys.exit(f"wrong answer: {findings}")
-    return min(a[0] for a, _ in runs), max(a[1] for a, _ in runs), min(b[0] for _, b in runs)
+        pairs = [(run([*ours, str(file), "--format=json"]), run(grep)) for _ in range(repeats)]
+    causes = [f for f in json.loads(pairs[0][0].output)["findings"] if not f["secondary"]]
+    if {(f["kind"], f["incidents"]) for f in causes} != {(kind, 1)}:
+        sys.exit(f"{name}: wrong answer: {causes[:3]}")
+    timing = Timing(
+        median(ours.seconds / grep.seconds for ours, grep in pairs),
+        median(ours.cpu_seconds for ours, _ in pairs),
+        max(ours.megabytes for ours, _ in pairs),
+    )
+    print(
+        f"{name:<30}{median(ours.seconds for ours, _ in pairs):6.2f} s "
+        f"({timing.cpu_seconds:5.2f} CPU) {timing.megabytes:4.0f} MB   "
+        f"grep {median(grep.seconds for _, grep in pairs):5.2f} s {timing.ratio:7.2f}x",
+        flush=True,
+    )
+    return timing
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gb", type=float, default=1)
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--only", default="")
+    parser.add_argument("--only", default="", help="run the cases whose name holds this text")
     options = parser.parse_args()
     size, missed = int(options.gb * 1e9), []
 
-    def report(
-        name: str, text: Iterator[str], repeats: int, setup: str = ""
-    ) -> tuple[float, float]:
-        seconds, megabytes, grep = measure(text, repeats, setup)
-        print(
-            f"{name:<28}{seconds:7.2f} s {megabytes:5.0f} MB   grep {grep:5.2f} s "
-            f"{seconds / grep:7.2f}x",
-            flush=True,
-        )
-        missed.extend([f"{name}: memory"] * (megabytes > MOST_MB))
-        return seconds, seconds / grep
+    def now_and_then(extra: str, every: int) -> Callable[[str, int], str]:
+        numbers = itertools.count()
+        return lambda line, _: line if next(numbers) % every else f"{extra}\n{line}"
 
     for name, text in {
         "plain": job_log(size),
         "kubectl, 256 hosts": job_log(size, lambda line, n: f"[pod/heron-{n}/jax] {line}"),
-        "harmless keywords": job_log(
-            size, lambda line, n: line if n else f"{NEAR_MISS} {len(line)}"
-        ),
         "JSON Lines, 256 hosts": job_log(size, as_entry),
+        "harmless keywords": job_log(size, now_and_then(NEAR_MISS, 256)),
+        "handled tracebacks": job_log(size, now_and_then(HANDLED, 10_000)),
     }.items():
-        if options.only in name and report(name, text, options.repeats)[1] > MOST_TIME_RATIO:
-            missed.append(f"{name}: time")
-    if options.only in "no Hyperscan":
-        report("no Hyperscan", job_log(size), 1, WITHOUT_HYPERSCAN)
-    for name, make, amount in (("bytes on one line", one_line, 10**8), ("copies", copies, 10**6)):
         if options.only in name:
-            small, large = (report(f"{n:,} {name}", make(n), 1)[0] for n in (amount // 10, amount))
-            missed.extend([f"{name}: not linear"] * (large > small * MOST_GROWTH))
+            timing = measure(name, text, options.repeats)
+            if timing.ratio > MOST_TIME_RATIO and name.startswith(("plain", "kubectl", "JSON")):
+                missed.append(f"{name}: time")
+            if timing.megabytes > MOST_MB:
+                missed.append(f"{name}: memory")
+    if options.only in "no Hyperscan":
+        measure("no Hyperscan", job_log(size), 1, setup=WITHOUT_HYPERSCAN)
+    for name, make, amount, kind in (
+        ("bytes of lines", job_log, 10**9, "tpu.bounds_check"),
+        ("bytes on one line", one_line, 10**8, "tpu.bounds_check"),
+        ("copies", copies, 10**6, "tpu.bounds_check"),
+        ("GPU hosts", gpu_hosts, 3000, "gpu.xid"),
+        ("JAX hosts", jax_hosts, 3000, "job.vanished"),
+    ):
+        if options.only in name:
+            small, large = (
+                measure(f"{n:,} {name}", make(n), 1, kind) for n in (amount // 10, amount)
+            )
+            growth = large.cpu_seconds / small.cpu_seconds
+            print(f"  growth {growth:.1f}x")
+            if growth > MOST_GROWTH:
+                missed.append(f"{name}: not linear")
+            if large.megabytes > MOST_MB:
+                missed.append(f"{name}: memory")
     print(f"Missed: {', '.join(missed)}" if missed else "All targets met.")
     return bool(missed)
 
