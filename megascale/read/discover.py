@@ -56,10 +56,7 @@ class _Run:
     folders: list[str]
     stamp: float | None
     files: list[File]
-
-    @property
-    def hosts(self) -> set[str]:
-        return {host_name(file) for file in self.files}
+    hosts: set[str]
 
 
 def host_name(file: File) -> str:
@@ -79,9 +76,10 @@ def discover(paths: Sequence[StrPath], run: str | None = None) -> Capture:
     capture = Capture(", ".join(given))
     traces: list[File] = []
     others: list[File] = []
+    searched: set[Path] = set()  # the folders where HLO was looked for
     try:
         for path in given:
-            files, named = _files(path, capture)
+            files, named = _files(path, capture, searched)
             traces += files[:1] if named else _choose_run(path, files, run, capture)
             others += files
     except BaseException:
@@ -112,7 +110,7 @@ def _folder(file: File) -> str:
     return file.label[: -len(file.name)].rstrip("/" + os.sep)
 
 
-def _files(path: str, capture: Capture) -> tuple[list[File], bool]:
+def _files(path: str, capture: Capture, searched: set[Path]) -> tuple[list[File], bool]:
     """The files at or under a path, and whether the first is the very file that was named."""
     if remote.is_remote(path):
         listed = remote.list_files(path)
@@ -125,8 +123,9 @@ def _files(path: str, capture: Capture) -> tuple[list[File], bool]:
     if named and _is_archive(files[0]):
         return _unpack(files[0], capture), False
     if named and not remote.is_remote(path):
-        siblings = Path(path).parent.glob("*.hlo_proto.pb*")
-        files += [local_file(str(file)) for file in siblings if file.is_file()]
+        if (folder := Path(path).parent) not in searched:  # a shell's glob may name 1,000 hosts
+            searched.add(folder)
+            files += [local_file(str(f)) for f in folder.glob("*.hlo_proto.pb*") if f.is_file()]
         if not files[0].size and (match := _TRACE_FILE.fullmatch(path)):
             spare = f"{match[1]}.trace.json.gz"
             if os.path.isfile(spare) and spare != path:
@@ -253,14 +252,18 @@ def _runs(files: list[File]) -> list[_Run]:
     for folder, inside in by_folder.items():
         # JAX's perfetto_trace.json.gz is a second copy of one host's trace.
         own = [file for file in inside if host_name(file) != "perfetto_trace"]
-        folders.append(_Run([folder], _stamp(folder), own or inside))
+        own = own or inside
+        folders.append(_Run([folder], _stamp(folder), own, set(map(host_name, own))))
     folders.sort(key=lambda run: run.stamp or max(f.mtime_ns for f in run.files) / 1e9)
     runs: list[_Run] = []
     for run in folders:
         last = runs[-1] if runs else None
         near = last and last.stamp and run.stamp and run.stamp - last.stamp <= _SAME_RUN_S
         if last and near and last.hosts.isdisjoint(run.hosts):
-            runs[-1] = _Run(last.folders + run.folders, run.stamp, last.files + run.files)
+            last.folders += run.folders
+            last.files += run.files
+            last.hosts |= run.hosts
+            last.stamp = run.stamp
         else:
             runs.append(run)
     return runs

@@ -6,11 +6,15 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 import megascale
+from megascale.read.discover import discover
+from megascale.summary.run import on_ray
+from megascale.summary.run.one_host import Task
 from tests import traces
 from tests.traces import SAMPLES, command
 
@@ -74,6 +78,50 @@ def test_a_worker_killed_in_mid_run_changes_nothing(cluster, tmp_path):
     assert all(
         document[key] == local[key] for key in ("collectives", "verdict", "step", "findings")
     )
+
+
+@pytest.fixture
+def client_address(cluster):
+    """Ray's server for ray:// addresses, in front of the cluster."""
+    address, env, _ = cluster
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        port = unused.getsockname()[1]
+    server = [sys.executable, "-m", "ray.util.client.server", "--mode=legacy"]
+    server += [f"--address={address}", "--host=127.0.0.1", f"--port={port}"]
+    with subprocess.Popen(server, env=env) as process:
+        try:
+            while not listens(port):
+                assert process.poll() is None
+                time.sleep(0.1)
+            yield f"ray://127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def test_a_client_address_gives_the_same_result(cluster, client_address):
+    arguments = (SAMPLES / "slow_link", "--ray", client_address, "--format", "json")
+    done = command("analyze", *arguments, env=cluster[1])
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == megascale.analyze(SAMPLES / "slow_link").to_dict()
+
+
+def test_one_failed_task_does_not_cost_the_rest_of_its_batch():
+    def get(pending):
+        if "lost" in pending:
+            raise LookupError("its worker died")
+        return pending
+
+    ray = SimpleNamespace(get=get, exceptions=SimpleNamespace(RayError=LookupError))
+    tasks = [Task(host) for host in discover([SAMPLES / "slow_link"]).hosts[:3]]
+    first, failure, last = on_ray._fetch(ray, tasks, ["a", "lost", "c"])
+    assert (first, last, failure.kind) == ("a", "c", "ray_failure")
+    assert failure.file == tasks[1].host.files[0].label
 
 
 def test_an_address_where_nothing_answers(cluster):

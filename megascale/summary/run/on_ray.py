@@ -1,4 +1,4 @@
-"""Reduce hosts on a Ray cluster. Only their summaries travel back."""
+"""Summarize hosts on a Ray cluster. Only their summaries travel back."""
 
 import logging
 import os
@@ -18,6 +18,7 @@ from megascale.summary.run.one_host import Task, summarize_host
 
 _TRIES = 4
 _CONNECT_S = 5
+_BATCH = 32  # summaries in one request: over ray://, each request is a trip across the network
 _INSTALL = "Install megascale with its `ray` extra, here and on every node."
 
 
@@ -40,17 +41,25 @@ def _results(ray: Any, tasks: Sequence[Task], address: str) -> Iterator[HostSumm
         work = ray.remote(max_retries=_TRIES - 1)(_work)
         dump = ray.put(tasks[0].dump)
         pending = [work.remote(replace(task, dump=()), dump) for task in tasks]
-        for task in tasks:
-            try:
-                yield ray.get(pending.pop(0))
-            except ray.exceptions.RayError as error:
-                said = str(error).strip().splitlines()[-1][:300]
-                remedy = f"{_INSTALL} Or run without --ray."
-                cause = f"Ray could not reduce it ({said})"
-                yield InputError(task.host.files[0].label, cause, remedy, "ray_failure")
+        for first in range(0, len(tasks), _BATCH):
+            batch = slice(first, first + _BATCH)
+            yield from _fetch(ray, tasks[batch], pending[batch])
+            pending[batch] = [None] * len(tasks[batch])  # lets Ray free what was fetched
     finally:
         if ours:
             ray.shutdown()
+
+
+def _fetch(ray: Any, tasks: Sequence[Task], pending: list[Any]) -> list[HostSummary | InputError]:
+    """Fetch a batch in one request. If that fails, fetch each alone to find out which failed."""
+    try:
+        return list(ray.get(pending))
+    except ray.exceptions.RayError as error:
+        if len(tasks) > 1:
+            return [_fetch(ray, [t], [p])[0] for t, p in zip(tasks, pending, strict=True)]
+        said = str(error).strip().splitlines()[-1][:300]
+        cause, remedy = f"Ray could not summarize it ({said})", f"{_INSTALL} Or run without --ray."
+        return [InputError(tasks[0].host.files[0].label, cause, remedy, "ray_failure")]
 
 
 def _work(task: Task, dump: Any) -> HostSummary | InputError:
