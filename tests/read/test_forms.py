@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import megascale
+import simulator
 from megascale._native.xspace import MESSAGES
 from megascale.export.verify import xprof_tables
 from megascale.read import json_trace
@@ -247,15 +248,22 @@ def test_a_download_cut_short_gives_its_whole_planes(tmp_path, clean, convert):
     )
 
 
-def test_a_damaged_riegeli_chunk_is_reported_and_the_rest_read(tmp_path, clean):
-    data = bytearray(as_riegeli(in_records(DATA), "\0"))
+@pytest.mark.parametrize("codec", ["\0", "b", "z"])
+def test_a_damaged_riegeli_chunk_is_reported_and_the_rest_read(tmp_path, codec):
+    # Long enough that whole steps lie on both sides of the lost record.
+    job = simulator.Job(simulator.Synthetic(2, 4), slices=2, steps=20, host_records="none")
+    [file] = simulator.simulate(job).write(tmp_path / "whole", hosts=[0])
+    whole = megascale.analyze(file).step
+    data = bytearray(as_riegeli(in_records(file.read_bytes(), parts=5), codec))
     data[len(data) // 2] ^= 1
-    (tmp_path / f"{FIRST}.xplane.riegeli").write_bytes(data)
-    document = megascale.analyze(tmp_path).to_dict()
-    assert "damaged_file" in problem_kinds(document)
-    # The lost record's time is neither idle nor part of a step or an occurrence.
-    assert max(row["observed_ms"] for row in document["collectives"]) < clean["step"]["step_ms"]
-    assert not document["step"] or document["step"]["idle_ms"] < 1
+    (tmp_path / "host.xplane.riegeli").write_bytes(data)
+    result = megascale.analyze(tmp_path / "host.xplane.riegeli")
+    assert "damaged_file" in problem_kinds(result.to_dict())
+    assert 12 <= result.step.count <= 16
+    # The lost record's time is part of no step and no occurrence.
+    assert max(result.tables["steps"]["step_ps"].to_pylist()) < 1.5e9 * whole.step_ms
+    assert result.step.idle_ms == approx(whole.idle_ms, rel=0.2)
+    assert result.collectives.observed_ms.max() < whole.step_ms
 
 
 def test_a_capped_json_trace_is_flagged(tmp_path, monkeypatch):
