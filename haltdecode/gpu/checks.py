@@ -93,8 +93,8 @@ def _health(checks: list[Check], models: set[str], entries: Entries) -> Iterator
     fired = [check for check in checks if check.status != "healthy"]
     watches = [check for check in fired if check.name != "Overall Health"] or fired
     is_wired = any(map(boards.is_always_linked, models))
-    # DCGM calls the links of a PCIe card down if it has no bridge, which most such cards don't.
-    unbridged = set() if is_wired else _without_links(watches)
+    # DCGM calls a link down even if it is not connected, as on a PCIe card with no bridge.
+    unbridged = set() if is_wired else _with_unused_links(watches)
     for check in watches:
         text = f"{check.name} {check.message}"
         name = next(
@@ -112,9 +112,9 @@ def _health(checks: list[Check], models: set[str], entries: Entries) -> Iterator
         yield Incident(entry, check.origin.host, fields, [check.evidence])
 
 
-def _without_links(watches: list[Check]) -> set[str | None]:
-    """The GPUs that have every link down. DCGM lists only those that are down, from link 0."""
+def _with_unused_links(watches: list[Check]) -> set[str | None]:
+    """The GPUs on which a whole connector's links are down. A fault takes down one or two."""
     down: dict[str | None, set[int]] = defaultdict(set)
     for check in watches:
         down[check.gpu_index].update(map(int, _LINK_DOWN.findall(check.message)))
-    return {gpu for gpu, links in down.items() if len(links) > 1 and max(links) == len(links) - 1}
+    return {gpu for gpu, links in down.items() if len(links) >= 4 or links == {0, 1}}

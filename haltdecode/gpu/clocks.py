@@ -16,7 +16,7 @@ _CONTEXT = ("throttle_mask", *_HEAT, "sm_clock_mhz", "max_sm_clock_mhz", "power_
 
 
 def is_loaded(sample: Sample) -> bool:
-    """False also when the load is not known."""
+    """Whether the GPU was busy. A sample that does not give the load counts as idle."""
     return sample.values.get("utilization_pct", -1) >= thresholds.LOADED_PCT
 
 
@@ -27,20 +27,18 @@ def throttle(device: Device, entries: Entries) -> Iterator[Incident]:
         causes[_cause(sample)].append(sample)
     for name in ("power_brake", "thermal", "hardware_slowdown", "power_cap"):
         if samples := causes.get(name):
-            if len(samples) == 1 and len(watched) >= thresholds.SPIKE_SAMPLES:
-                if name == "power_cap":
-                    continue
-                name = name if name == "power_brake" else "throttle_spike"
-            mask = int(samples[-1].values.get("throttle_mask", 0))
-            reasons = ", ".join(
-                key for key, bit in signals.table()["reasons"].items() if mask & bit
-            )
-            fields = {"in_samples": f"{len(samples)} of {len(watched)}"} | (
-                {"reasons": reasons} if mask else {}
-            )
+            is_spike = len(samples) == 1 and len(watched) >= thresholds.SPIKE_SAMPLES
+            if is_spike and name == "power_cap":
+                continue
+            if is_spike and name != "power_brake":
+                name = "throttle_spike"
+            fields = {"in_samples": f"{len(samples)} of {len(watched)}"}
+            if mask := int(samples[-1].values.get("throttle_mask", 0)):
+                bits = signals.table()["reasons"]
+                fields["reasons"] = ", ".join(key for key, bit in bits.items() if mask & bit)
             yield device.incident(entries[name], samples, *_CONTEXT, **fields)
             return
-    # The counter runs from boot, so only its growth is news.
+    # The counter runs from boot, so only its growth matters.
     if (growth := device.growth("thermal_violation")) and growth.amount:
         samples = device.having("thermal_violation")
         yield device.incident(entries["thermal"], samples, "thermal_violation", *_HEAT)
@@ -74,7 +72,7 @@ def _is_hot(values: dict[str, float]) -> bool:
 
 
 def stragglers(devices: list[Device], entries: Entries) -> Iterator[Incident]:
-    """Among one host's GPUs. Load alone says nothing: a waiting GPU shows 100% too."""
+    """Compare the clocks of one host's busy GPUs. Load can't tell: a waiting GPU shows 100%."""
     models: dict[str | None, dict[Device, list[Sample]]] = defaultdict(dict)
     for device in devices:
         if loaded := list(filter(is_loaded, device.having("sm_clock_mhz"))):
@@ -82,7 +80,7 @@ def stragglers(devices: list[Device], entries: Entries) -> Iterator[Incident]:
     for peers in models.values():
         clocks = {d: median(s.values["sm_clock_mhz"] for s in own) for d, own in peers.items()}
         usual = median_high(clocks.values())
-        for device, clock in clocks.items() if len(clocks) > 2 else []:
-            if clock < usual * thresholds.SLOW_CLOCK_SHARE:
+        for device, clock in clocks.items():
+            if len(clocks) > 2 and clock < usual * thresholds.SLOW_CLOCK_SHARE:
                 fields = {"sm_clock_mhz": shown("", clock), "peers_sm_clock_mhz": shown("", usual)}
                 yield device.incident(entries["straggler"], peers[device], *_CONTEXT, **fields)

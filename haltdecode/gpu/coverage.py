@@ -1,4 +1,4 @@
-"""What the evidence did not cover, so that "no fault found" is not read as "healthy"."""
+"""List what the evidence did not cover, so that "no fault found" is not read as "healthy"."""
 
 from collections.abc import Callable
 

@@ -1,6 +1,7 @@
 """Run every GPU rule, and mark the findings that only follow from another."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 from haltdecode.gpu import (
@@ -48,28 +49,27 @@ def incidents(readings: Readings, fleet: Fleet, entries: xid.Entries) -> list[In
 
 
 def _mark_follow_ons(found: list[Incident]) -> None:
-    by_host = defaultdict(list)
+    """Mark each fault that is a known effect of a better-ranked one near it on its host."""
+    by_host, by_gpu = defaultdict(list), defaultdict(list)
     for incident in found:
         by_host[incident.host].append(incident)
-    for own in by_host.values():
-        for incident in own:
-            incident.secondary |= any(
-                _can_cause(other, incident) and are_near(incident.events, other.events)
-                for other in own
-                if other.entry.rank < incident.entry.rank
-            )
-
-
-def _can_cause(cause: Incident, effect: Incident) -> bool:
-    """Whether one fault is known to bring the other, when both are on one host."""
-    name = effect.entry.id
-    if cause.entry.id == "sxid_fatal" and (name.startswith("nvlink") or name == "xid_nvlink"):
-        return True
-    # One fault stops the work on every GPU of its host.
-    if effect.fields.get("xid") in ("43", "45", "154") or name.startswith("recovery_"):
-        return bool(cause.events) or cause.entry.severity == "failure"
-    device = effect.fields.get("uuid") or effect.fields.get("pci")
-    return name == "straggler" and device is not None and device in cause.fields.values()
+        for name in ("uuid", "pci"):
+            by_gpu[incident.host, incident.fields.get(name)].append(incident)
+    for effect in found:
+        name, neighbours = effect.entry.id, by_host[effect.host]
+        gpu = effect.fields.get("uuid") or effect.fields.get("pci")
+        causes: Iterable[Incident] = ()
+        if name.startswith("nvlink") or name == "xid_nvlink":
+            causes = (other for other in neighbours if other.entry.id == "sxid_fatal")
+        elif effect.fields.get("xid") in ("43", "45", "154") or name.startswith("recovery_"):
+            # One fault stops the work on every GPU of its host.
+            causes = (o for o in neighbours if o.events or o.entry.severity == "failure")
+        elif name == "straggler" and gpu:
+            causes = by_gpu[effect.host, gpu]
+        effect.secondary |= any(
+            cause.entry.rank < effect.entry.rank and are_near(effect.events, cause.events)
+            for cause in causes
+        )
 
 
 def _mark_earlier_boots(found: list[Incident], events: list[Event]) -> None:

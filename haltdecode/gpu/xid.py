@@ -1,4 +1,8 @@
-"""Decide on each GPU's Xids: the catalogue's action, then its company, then its repetition."""
+"""Decide what to do about each GPU's Xids, the numbered errors that NVIDIA's driver logs.
+
+The action starts as the one in NVIDIA's catalogue (xid.csv). It can change because of other Xids
+that came with this one, because this one keeps coming, or on the driver's own advice.
+"""
 
 import csv
 from collections import defaultdict
@@ -36,8 +40,9 @@ _BY_CODE = {
 _TEST_MESSAGES = (106, 107)
 _RECOVERY = {1: "xid_reset", 2: "xid_reboot", 3: "xid_drain", 4: "xid_drain", 5: "xid_investigate"}
 _MILD = ("xid_application", "xid_monitor", "xid_contained")
-# These follow any other code, and each follows those before it here.
+# These codes are effects of any other code, and of those before them in this list.
 _FOLLOWERS = (154, 43, 45)
+# A code that only adds detail to one of the listed codes.
 _DETAIL_OF = {63: (48, 92, 94, 95), 94: (48, 95), 171: (48,), 172: (48,)}
 _HINTS = {
     43: "It usually means that a program on this GPU faulted.",
@@ -61,7 +66,7 @@ def _name_of(code: int) -> str:
 
 
 def entry_of(code: int, entries: Entries, name: str | None = None) -> Entry:
-    """The entry for this code alone and once, or the named one, under the code's own title."""
+    """The named entry, or else the catalogue's for this code, with the code in its title."""
     entry = entries[name or _name_of(code)]
     title = f"Xid {code}: {catalogue().get(code, {}).get('short_name', 'not in the catalogue')}"
     return replace(entry, title=title, remedy=f"{entry.remedy} {_HINTS.get(code, '')}".strip())
@@ -75,11 +80,11 @@ def incidents(fleet: Fleet, entries: Entries) -> list[Incident]:
             hit[device.host, code].add(device)
     found = []
     for device, own in codes.items():
-        parts = {code: _whole_of(code, own) for code in own}
-        for code in (code for code, whole in parts.items() if whole is None):
-            company = [other for other, whole in parts.items() if whole == code]
+        causes = {code: _cause_of(code, own) for code in own}
+        for code in (code for code, cause in causes.items() if cause is None):
+            effects = [other for other, cause in causes.items() if cause == code]
             is_spread = len(hit[device.host, code]) > 1
-            found.append(device.own(_decide(code, company, own, is_spread, entries)))
+            found.append(device.own(_decide(code, effects, own, is_spread, entries)))
         found += _last_codes(device, set(own), entries)
         lost = [event for event in device.events if event.entry == "gpu:lost"]
         if lost and 79 not in own:
@@ -97,37 +102,38 @@ def _by_code(device: Device) -> dict[int, list[Event]]:
     return codes
 
 
-def _whole_of(code: int, codes: dict[int, list[Event]]) -> int | None:
-    """The fault that this code is a detail or a consequence of."""
+def _cause_of(code: int, codes: dict[int, list[Event]]) -> int | None:
+    """The Xid that this one is a detail or an effect of, if the GPU had one near it."""
     if code in _FOLLOWERS:
-        wholes = [other for other in codes if other not in _FOLLOWERS[_FOLLOWERS.index(code) :]]
+        others = [other for other in codes if other not in _FOLLOWERS[_FOLLOWERS.index(code) :]]
     else:
-        wholes = [other for other in _DETAIL_OF.get(code, ()) if other in codes]
-    wholes = [other for other in wholes if are_near(codes[code], codes[other])]
-    whole = min(
-        wholes, key=lambda other: (_name_of(other) in _MILD, other in _FOLLOWERS), default=None
-    )
-    return whole and (_whole_of(whole, codes) or whole)
+        others = [other for other in _DETAIL_OF.get(code, ()) if other in codes]
+    near = [other for other in others if are_near(codes[code], codes[other])]
+    if not near:
+        return None
+    cause = min(near, key=lambda other: (_name_of(other) in _MILD, other in _FOLLOWERS))
+    return _cause_of(cause, codes) or cause
 
 
 def _decide(
-    code: int, company: list[int], codes: dict[int, list[Event]], is_spread: bool, entries: Entries
+    code: int, effects: list[int], codes: dict[int, list[Event]], is_spread: bool, entries: Entries
 ) -> Incident:
     events = codes[code]
-    advice = [e for e in codes.get(154, []) if 154 in (code, *company) and _recovery(e)]
+    advice = [e for e in codes.get(154, []) if 154 in (code, *effects) and _recovery(e)]
     entry = entry_of(code, entries, _workflow(code, codes, is_spread))
     remarks = []
     if advice:
         asked = entry_of(code, entries, _RECOVERY.get(_recovery(advice[-1]), "xid_investigate"))
         if code == 154 or ACTIONS.index(asked.action) > ACTIONS.index(entry.action):
-            entry = replace(asked, rank=asked.rank + (code == 154) * 5)
+            # Advice alone ranks below an Xid that says what happened.
+            entry = replace(asked, rank=asked.rank + 5) if code == 154 else asked
         said = advice[-1].fields.get("recovery_action", advice[-1].fields["recovery_code"])
         remarks.append(f"The driver's own advice (Xid 154) is: {said}.")
     is_application = entry.action in ("restart_app", "fix_code") or entry.id == "xid_suspect"
     incident = counted(entry, events, APPLICATION_GAP_S if is_application else FAILURE_GAP_S)
-    incident.evidence[4:] = [codes[other][0].evidence[0] for other in company]
-    if company:
-        incident.fields["accompanied_by"] = ", ".join(map(str, company))
+    incident.evidence[4:] = [codes[other][0].evidence[0] for other in effects]
+    if effects:
+        incident.fields["accompanied_by"] = ", ".join(map(str, effects))
     if advice:
         incident.fields |= {k: v for k, v in advice[-1].fields.items() if k.startswith("recovery")}
     if "mig_instance" in incident.fields:
@@ -143,7 +149,7 @@ def _recovery(event: Event) -> int:
 
 
 def _workflow(code: int, codes: dict[int, list[Event]], is_spread: bool) -> str | None:
-    """The entry, where the lines or their company overrule the catalogue's bucket."""
+    """The entry to use if the lines' details or nearby Xids overrule the catalogue's action."""
     events = codes[code]
 
     def printed(name: str) -> set[str]:
@@ -159,8 +165,9 @@ def _workflow(code: int, codes: dict[int, list[Event]], is_spread: bool) -> str 
         return None
     split = bursts(events, APPLICATION_GAP_S)
     if code == 31:
-        is_repeated = len(split) >= thresholds.XID_REPEATS
-        return "xid_program" if is_spread else "xid_suspect" if is_repeated else None
+        if is_spread:
+            return "xid_program"
+        return "xid_suspect" if len(split) >= thresholds.XID_REPEATS else None
     spots = {(e.fields["gpc"], e.fields["tpc"]) for e in events if "gpc" in e.fields}
     if len(spots) == 1 and len(split) > 1 and not is_spread:
         return "xid_suspect"
@@ -168,7 +175,7 @@ def _workflow(code: int, codes: dict[int, list[Event]], is_spread: bool) -> str 
 
 
 def _last_codes(device: Device, logged: set[int], entries: Entries) -> list[Incident]:
-    """XID_ERRORS holds the last code for ever, so the same value in many scrapes is one Xid."""
+    """Xids that only the exporter saw. It repeats the last code, so each counts once."""
     samples = defaultdict(list)
     for sample in device.having("xid"):
         samples[int(sample.values["xid"])].append(sample)

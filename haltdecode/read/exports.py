@@ -33,7 +33,7 @@ def json_values(stream: BinaryIO, name: str) -> Iterator[tuple[int, str, Any]]:
         try:
             value, end = decoder.raw_decode(text, at)
         except (ValueError, RecursionError) as error:
-            # An error far from the end of what we hold is not one that more text could mend.
+            # Reading more can fix only an error near the end of the text that we have.
             is_final = getattr(error, "pos", 0) < len(text) - streams.CHUNK_BYTES
             if is_ended or (is_final and "Unterminated" not in str(error)):
                 raise _bad_json(name, error, line - text.count("\n", 0, at)) from error
@@ -67,7 +67,7 @@ def entries(line: int, text: str, value: Any) -> Iterator[bytes]:
         yield from _notebook(line, text, value["cells"])
     elif isinstance(value.get("entries"), list):  # a reply of the Logging API
         yield from (as_line(entry, line) for entry in value["entries"] if isinstance(entry, dict))
-    elif value:  # its own text will do, and costs far less than writing it anew
+    elif value:  # reusing its text is much faster than serialising it again
         yield (
             f'{{"{LINE_KEY}": {line}, {text[1:]}'.replace("\n", " ").encode(errors="replace")
             + b"\n"
@@ -75,17 +75,14 @@ def entries(line: int, text: str, value: Any) -> Iterator[bytes]:
 
 
 def _notebook(line: int, text: str, cells: list[Any]) -> Iterator[bytes]:
-    """Saved output only: a cell's source may quote an error that never happened."""
+    """Read only the cells' output, since their code may quote an error that never happened."""
     at = 0
     for cell in cells:
         outputs = cell.get("outputs") if isinstance(cell, dict) else None
         for output in outputs if isinstance(outputs, list) else []:
             for piece in _printed(output) if isinstance(output, dict) else []:
-                if (
-                    found := text.find(
-                        json.dumps(piece, ensure_ascii=False)[:80], at, at + (1 << 20)
-                    )
-                ) >= 0:
+                quoted = json.dumps(piece, ensure_ascii=False)[:80]
+                if (found := text.find(quoted, at, at + (1 << 20))) >= 0:
                     line, at = line + text.count("\n", at, found), found
                 yield as_line({"message": piece}, line)
 

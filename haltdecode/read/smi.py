@@ -19,7 +19,7 @@ _THIN_AT = 40_000
 
 
 def query_text(lines: Lines, origin: Origin, readings: Readings) -> None:
-    """Keys repeat, so each is known by its path. The indent gives the path."""
+    """Read `nvidia-smi -q`. Its keys repeat, so each is named by its path of indented parents."""
     shared: dict[str, str] = {}
     sample = None
     path: list[tuple[int, str]] = []
@@ -96,12 +96,12 @@ def query_xml(stream: BinaryIO, origin: Origin, readings: Readings) -> None:
 
 
 def xml_within(lines: Lines, origin: Origin, readings: Readings) -> None:
-    """A report among other text, as in a pasted terminal."""
+    """Read XML reports that stand among other text, as in a pasted terminal session."""
     _xml_reports("\n".join(text for _, text in lines), lines[0][0], origin, readings)
 
 
 def _xml_reports(text: str, line: int, origin: Origin, readings: Readings) -> None:
-    """One report, or the several that `-l` prints. The prolog, with its DTD, is left out."""
+    """Read one report, or the several that `-l` prints. The prolog and its DTD are skipped."""
     from defusedxml import DefusedXmlException
     from defusedxml.sax import parseString
 
@@ -140,7 +140,7 @@ def is_headerless_csv(head: bytes) -> bool:
 def query_csv(
     stream: BinaryIO, header: tables.Header, origin: Origin, readings: Readings
 ) -> Generator[tuple[int, str], None, None]:
-    """Yields the lines that are no rows, such as nvidia-smi's own word of a lost GPU."""
+    """Read the rows. Yield the other lines, such as nvidia-smi's message about a lost GPU."""
     names = [_column(name) for name in header.names]
     while not names[-1]:
         names.pop()
@@ -177,7 +177,7 @@ def _row(origin: Origin, line: int, cells: dict[str, str], complaints: dict[str,
     sample, evidence = Sample(origin), origin.quote(line, ", ".join(cells.values()))
     for column, cell in cells.items():
         if not signals.record(sample, "csv", column, cell, evidence):
-            complaints.setdefault(column, f"line {line}: {column} is {cell!r}, which is no number")
+            complaints.setdefault(column, f"line {line}: {column} is {cell!r}, not a number")
     if host := sample.labels.pop("host", None):
         sample.origin = Origin(origin.source, host)
     if printed := sample.labels.pop("time", None):

@@ -29,7 +29,9 @@ def find_header(head: bytes, is_header: Callable[[list[str]], bool]) -> Header |
     for number, line in enumerate(head.split(b"\n", _TITLE_ROWS)[:_TITLE_ROWS], 1):
         text = line.decode(errors="replace").strip("\r")
         delimiters = sorted(filter(text.count, ",;\t|"), key=text.count, reverse=True) or [","]
-        for delimiter in [] if _NUMBER.search(text) else delimiters:
+        if _NUMBER.search(text):
+            continue
+        for delimiter in delimiters:
             try:
                 names = _cells(next(csv.reader([text], delimiter=delimiter, skipinitialspace=True)))
             except csv.Error:
@@ -40,7 +42,7 @@ def find_header(head: bytes, is_header: Callable[[list[str]], bool]) -> Header |
 
 
 def fills(head: bytes, header: Header) -> bool:
-    """Whether most lines are the table's. A job's log may only begin with one."""
+    """Whether the table fills most of the file, and is not just the start of a job's log."""
     lines = [line for line in head.split(b"\n")[header.line - 1 :] if line.strip()]
     delimiter = header.delimiter.encode()
     return sum(line.count(delimiter) >= len(header.names) - 1 for line in lines) * 2 > len(lines)

@@ -11,7 +11,7 @@ _STATES = (
 
 
 def thinned(samples: list[Sample]) -> list[Sample]:
-    """At most about MAX_SAMPLES of each GPU: its ends, its rare states, and an even spread."""
+    """Keep about MAX_SAMPLES of each GPU: an even spread, the last, and those in a rare state."""
     series: dict[tuple[object, ...], list[int]] = {}
     for at, sample in enumerate(samples):
         names = map(sample.labels.get, ("uuid", "pci", "gpu_index"))

@@ -112,9 +112,12 @@ def _gather(scratch: Path, settings: Settings) -> Iterator[Item]:
     again: dict[str, list[str]] = {}
     for file, commands in _COUNTERS.items():
         for item in first_that_works(file.format(1), commands):
-            again |= {file.format(2): commands} if item.status == "ok" else {}
+            if item.status == "ok":
+                again[file.format(2)] = commands
             yield item
-    due = time.monotonic() + settings.interval_s * ("query-2.txt" in again)
+    due = time.monotonic()
+    if "query-2.txt" in again:  # only the GPUs' counters are worth waiting for
+        due += settings.interval_s
     for file, commands in _ONCE.items():
         yield from first_that_works(file, commands)
     for name, path in settings.logs.items():
@@ -173,7 +176,7 @@ def _run(command: str, file: Path, timeout_s: float) -> Item:
 
 
 def _copy(path: Path, scratch: Path, name: str) -> Iterator[Item]:
-    """Links are left alone: /tmp/tpu_logs is open to all users, and this may run as root."""
+    """Copy a log or a folder of logs. Skip links, which any user could plant for root to read."""
     command = f"read {path}"
     try:
         files = (

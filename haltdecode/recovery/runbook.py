@@ -1,4 +1,4 @@
-"""The steps for one node, with their commands. Every word from a log is quoted."""
+"""The steps to repair one node, with their commands. Words from a log are always quoted."""
 
 import re
 import shlex
@@ -29,7 +29,7 @@ class Step:
 
 
 def devices(findings: list[Finding]) -> list[str]:
-    """As `nvidia-smi -i` takes them: never an index, which can change."""
+    """The GPUs' UUIDs or addresses, for `nvidia-smi -i`. Never an index, which can change."""
     names = [f.fields.get("uuid") or f.fields.get("pci", "") for f in findings]
     found = [name for name in names if _DEVICE.fullmatch(name)]
     return list(dict.fromkeys(n if n.startswith("GPU") or "." in n else f"{n}.0" for n in found))
@@ -66,10 +66,10 @@ def steps(node: Node, findings: list[Finding], scheduler: str, is_repeat: bool) 
 
 
 def _name(node: Node, scheduler: str) -> tuple[list[Step], str]:
-    """Any step that has to come first, and the word for this node in a command."""
+    """Return a step to find the node's real name if one is needed, and the name for commands."""
     unset = '"${NODE:?}"'
     if not _ONE_NODE.fullmatch(node.name):
-        why = "The log's name for it is no node name. Set NODE to the real one."
+        why = "The log does not give a valid node name. Set NODE to the real one."
         return [Step("name the node", why, [])], unset
     quoted = shlex.quote(node.name)
     if node.named_by == "pod" and scheduler == "kubernetes":
@@ -77,13 +77,13 @@ def _name(node: Node, scheduler: str) -> tuple[list[Step], str]:
         why = "The log names a pod. Once that is gone, look in the cluster's events."
         return [Step("name the node", why, [lookup])], unset
     if node.named_by == "file" or re.fullmatch(r"[\d.]+", node.name):
-        why = "This name is a file's or an address. Check that it is also the node's."
+        why = "This name comes from a file name or an address. Check that it is the node's."
         return [Step("name the node", why, [])], quoted
     return [], quoted
 
 
 def _ssh(name: str, command: str) -> str:
-    """Never bare: pasted into the wrong terminal, a bare `reboot` would still run."""
+    """Always name the node, since a bare `reboot` would run in whichever terminal it is pasted."""
     return f"ssh {name} {shlex.quote(command)}"
 
 

@@ -14,6 +14,8 @@ from haltdecode.report.terminal import pairs, render
 from megascale._common.errors import InputError
 from megascale._common.text import one_line
 
+_ROLES = {"follow_on": "follows another error", "either": "may follow another error"}
+
 
 def page(topic: str, catalog: Catalog) -> str:
     """Describe the faults that match a topic, or list all faults if there is no topic."""
@@ -28,8 +30,8 @@ def find(topic: str, catalog: Catalog) -> list[Entry]:
     if wanted in ("e0200", "runtimeunexpectedcorehalt"):
         return [entry for entry in entries if entry.scenario and entry.role != "follow_on"]
     for is_match in (
-        lambda e: wanted in (e.id.lower(), e.kind),
-        lambda e: wanted in (e.scenario, e.kind.partition(".")[2]),
+        lambda e: wanted in (e.id.lower(), e.kind, (e.scenario or "").lower()),
+        lambda e: wanted == e.kind.partition(".")[2],
         lambda e: wanted in map(str.lower, re.findall(r"[A-Z]\w+[A-Z]\w+", e.meaning)),
         lambda e: e.id == "other_code" and re.fullmatch(r"e00(0\d|1[0-5])", wanted),
     ):
@@ -49,38 +51,34 @@ def as_text(entries: list[Entry], catalog: Catalog) -> str:
     parts: list[RenderableType] = []
     for entry in entries:
         code = re.match(r"Xid (\d+)", entry.title)
-        row = xid.catalogue().get(int(code[1]), {}) if code else {}
         keywords = [s.keywords[0] for s in catalog.signatures if s.entry == entry.id]
         facts = {
             "Kind": entry.kind,
             "Scenario": entry.scenario,
             "Meaning": entry.meaning,
-            "Catalogue": row
-            and (
-                f"{row['mnemonic']}; first {row['immediate_action'] or 'nothing'}, then "
-                f"{row['investigatory_action'] or 'nothing'}"
-            ),
+            "Catalogue": _nvidias_advice(int(code[1])) if code else None,
             "Found by": "; ".join(dict.fromkeys(keywords)),
-            "Role": {
-                "follow_on": "follows another error",
-                "either": "may follow another error",
-            }.get(entry.role),
+            "Role": _ROLES.get(entry.role),
             "Action": entry.action,
             "Remedy": filled(entry.remedy, {}),
-            "On repeat": entry.repeat_after
-            and (
-                f"{entry.repeat_action} after {entry.repeat_after} incidents. "
-                f"{filled(entry.repeat_remedy, {})}"
-            ),
+            "On repeat": _on_repeat(entry) if entry.repeat_after else None,
             "Source": entry.source,
         }
         title = entry.title if code else f"{entry.id}: {entry.title}"
-        parts += [
-            Text(one_line(title), "bold"),
-            pairs((k, str(v)) for k, v in facts.items() if v),
-            "",
-        ]
+        parts += [Text(one_line(title), "bold"), pairs((k, v) for k, v in facts.items() if v), ""]
     return render(parts[:-1], for_terminal=True)
+
+
+def _nvidias_advice(code: int) -> str | None:
+    if not (row := xid.catalogue().get(code)):
+        return None
+    first, then = row["immediate_action"] or "nothing", row["investigatory_action"] or "nothing"
+    return f"{row['mnemonic']}; first {first}, then {then}"
+
+
+def _on_repeat(entry: Entry) -> str:
+    remedy = filled(entry.repeat_remedy, {})
+    return f"{entry.repeat_action} after {entry.repeat_after} incidents. {remedy}"
 
 
 def index(catalog: Catalog) -> str:

@@ -1,4 +1,4 @@
-"""A plan or a verdict as text. In a plan, all but the commands are shell comments."""
+"""Print a plan or a verdict. In a plan's text, all but the commands are shell comments."""
 
 import json
 import textwrap
@@ -29,12 +29,10 @@ def _plan(plan: Plan) -> str:
             f"take out {out} of {count(len(plan.nodes), 'affected node')} now (at most "
             f"{plan.max_nodes} at once). Nothing has been run: take one step at a time."
         )
+    elif plan.urgency:
+        lead += "no node needs to be taken out."
     else:
-        lead += (
-            "no node needs to be taken out."
-            if plan.urgency
-            else "No fault found, so there is nothing to plan."
-        )
+        lead = "No fault found, so there is nothing to plan."
     lines = _wrapped(lead, "# ", "# ")
     if plan.stop:
         lines += _wrapped(f"STOP for a person. {plan.stop}", "# ", "# ")

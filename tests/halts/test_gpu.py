@@ -499,7 +499,7 @@ def test_grouped_digits_and_dotted_dates_read_the_same():
     ("text", "cause"),
     [
         (f"timestamp,uuid,{ECC}\n6/10/2026 8:00,GPU-1,1\n", "ambiguous"),
-        (f"uuid,{ECC}\nGPU-1,####\n", "no number"),
+        (f"uuid,{ECC}\nGPU-1,####\n", "not a number"),
         ("uuid,power.draw [W]\nGPU-1,21\nGPU-1,21,37\n", "3 cells under 2 headings"),
     ],
 )
@@ -574,6 +574,7 @@ def test_half_width_is_by_design_in_a_vm_unless_it_was_wider():
     ("model", "links", "action", "is_taken_out"),
     [
         ("NVIDIA H100 PCIe", range(12), None, False),
+        ("NVIDIA H100 NVL", [4, 5, 10, 11, 16, 17], None, False),  # not wired on this card
         (None, range(12), "investigate", False),
         ("NVIDIA H100 80GB HBM3", range(18), "drain_node", True),
         ("NVIDIA H100 PCIe", [5], "drain_node", True),
