@@ -27,21 +27,23 @@ def bursts(events: list[Event], gap: float) -> list[list[Event]]:
 
 
 def _split(events: list[Event], gap: float) -> list[list[Event]]:
+    """A program's fault also starts a new burst when a new process has it, some seconds later."""
     found: list[list[Event]] = []
-    pids: set[str] = set()
-    end = None
+    pids: set[str] = set()  # since the last pause
+    end = last_new_pid = None
     for event in sorted(events, key=lambda event: event.time or ()):
-        pause, pid = gap_s(end, event.time), event.fields.get("pid")
-        is_new_process = gap <= APPLICATION_GAP_S and pid and pids and pid not in pids
-        if (
-            not found
-            or (pause or 0) > gap
-            or (is_new_process and (pause is None or pause > _NEW_PROCESS_GAP_S))
-        ):
+        is_new_burst = not found or (gap_s(end, event.time) or 0) > gap
+        if is_new_burst:
+            pids.clear()
+        if (pid := event.fields.get("pid")) and pid not in pids:
+            if pids and gap <= APPLICATION_GAP_S:
+                later_s = gap_s(last_new_pid, event.time)
+                is_new_burst = later_s is None or later_s > _NEW_PROCESS_GAP_S
+            pids.add(pid)
+            last_new_pid = event.time
+        if is_new_burst:
             found.append([])
-            pids = pids if pause is None else set()
         found[-1].append(event)
-        pids.update(filter(None, [pid]))
         end = max(filter(None, (end, event.last_time)), default=None)
     return found
 

@@ -28,6 +28,6 @@ XID_REPEATS = 3  # of an application Xid on one GPU, before the GPU is suspect
 
 
 def replays_per_minute(generation: float | None, lanes: float | None) -> int:
-    """DCGM 4.6's limit on PCIe replays for this link, or its older fixed one for an unknown link."""
+    """DCGM 4.6's limit on PCIe replays for this link, or its older fixed one if that's unknown."""
     speed = PCIE_GT_PER_S.get(int(generation or 0))
     return math.ceil(speed * 0.06 * lanes) if speed and lanes else 8

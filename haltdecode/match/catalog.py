@@ -89,10 +89,7 @@ class Catalog:
 
     @property
     def keywords(self) -> list[str]:
-        """All keywords. grep's colour codes split a phrase, so its long words are added too."""
-        phrases = {keyword.lower() for s in self.signatures for keyword in s.keywords}
-        words = {word for phrase in phrases if " " in phrase for word in phrase.split()}
-        return sorted(phrases | {f"{word}\x1b" for word in words if len(word) > 5})
+        return sorted({keyword.lower() for s in self.signatures for keyword in s.keywords})
 
 
 @cache

@@ -12,7 +12,6 @@ from haltdecode.model.events import Event
 from haltdecode.read import limits
 
 _PAUSE_S = 60
-_NEW_PROCESS_PAUSE_S = 5  # gpu/bursts.py counts another process after this long
 _KEPT_AT_START = 8  # of a run; more than make a burst of PCIe errors
 _KEPT_VALUES = 16  # of each field
 _KEPT_QUOTES = 256  # later events keep their times, and share an earlier one's quoted lines
@@ -25,11 +24,12 @@ class _Series:
     def __init__(self) -> None:
         self.kept: list[Event] = []
         self._run_length = 0
+        self._run_pids: set[str | None] = set()
         self._is_last_foldable = False
         self._values: dict[str, set[str]] = defaultdict(set)
 
     def add(self, event: Event, is_full: bool) -> None:
-        is_foldable = not self._is_news(event) or is_full
+        is_foldable = is_full or not self._is_news(event)
         if is_foldable and self._is_last_foldable:
             last = self.kept.pop()
             self.kept[-1].copies += last.copies
@@ -44,11 +44,12 @@ class _Series:
 
     def _is_news(self, event: Event) -> bool:
         last = self.kept[-1] if self.kept else event
-        pause_s = abs(gap_s(last.last_time, event.time) or 0)
-        self._run_length = 1 if pause_s > _PAUSE_S else self._run_length + 1
-        is_news = self._run_length <= _KEPT_AT_START
-        if pause_s > _NEW_PROCESS_PAUSE_S and event.fields.get("pid") != last.fields.get("pid"):
-            is_news = True
+        if abs(gap_s(last.last_time, event.time) or 0) > _PAUSE_S:
+            self._run_length, self._run_pids = 0, set()
+        self._run_length += 1
+        pid = event.fields.get("pid")  # gpu/bursts.py counts the processes that had a fault
+        is_news = self._run_length <= _KEPT_AT_START or pid not in self._run_pids
+        self._run_pids.add(pid)
         for name, value in event.fields.items():
             if value not in self._values[name] and len(self._values[name]) < _KEPT_VALUES:
                 self._values[name].add(value)

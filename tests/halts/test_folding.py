@@ -6,6 +6,7 @@ import pytest
 
 import haltdecode
 from haltdecode.match import folding
+from haltdecode.read import passages
 from tests.halts.support import verdict, xid
 
 
@@ -47,6 +48,7 @@ def test_the_answer_is_the_same_as_with_every_event_kept(seed, monkeypatch):
 
     folded = answer()
     monkeypatch.setattr(folding, "_KEPT_AT_START", 10**9)
+    monkeypatch.setattr(passages, "_FLOOD_LINES", 10**9)
     assert folded == answer()
 
 
