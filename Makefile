@@ -20,10 +20,31 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 
-bench: .venv/.installed-dev
-	$(BIN)/python -m benchmarks.profiles
-	$(BIN)/python -m benchmarks.accuracy
-	$(BIN)/python benchmarks/logs.py
+# Every benchmark runs, even if one misses its target. `make bench-growth` runs only that one.
+bench:
+	$(MAKE) --keep-going $(patsubst benchmarks/%.py,bench-%,$(wildcard benchmarks/*.py))
+
+bench-%: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.$*
+
+bench-estimates: .venv/.installed-dev
+ifneq ($(wildcard ../shared/maxtext),)
+	$(BIN)/python -m benchmarks.estimates
+	$(BIN)/python -m benchmarks.estimates --speed
+else
+	@echo "benchmarks/estimates.py is skipped: it needs the dumps in ../shared/maxtext."
+endif
+
+bench-failures: .venv/.installed-dev build/broken_jobs/.made
+	$(BIN)/python -m benchmarks.failures build/broken_jobs
+
+# Real JAX jobs on this machine's CPUs, each with one worker broken. This takes most of an hour.
+build/broken_jobs/.made: tools/break_a_job.py
+	$(PYTHON) -m venv build/jax
+	build/jax/bin/python -m pip install --quiet jax
+	rm -rf $(@D)
+	build/jax/bin/python tools/break_a_job.py random $(@D) --jobs 100 --seed 1
+	touch $@
 
 # Needs clang with its sanitizers' runtime. An input that fails is left in build/.
 fuzz:
