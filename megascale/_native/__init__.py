@@ -1,7 +1,8 @@
-"""The inner loops that see every event: each in C, with a twin in Python."""
+"""The loops that see every event: in C, and as Python twins for machines with no compiler."""
 
 import importlib
 import os
+from functools import cache
 from types import ModuleType
 
 
@@ -9,6 +10,11 @@ def c_extension() -> ModuleType | None:
     """None where it was not built, or MEGASCALE_SCANNER asks for protobuf."""
     if os.environ.get("MEGASCALE_SCANNER") == "protobuf":
         return None
+    return _built()
+
+
+@cache
+def _built() -> ModuleType | None:
     try:
         return importlib.import_module("megascale._native._scanner")
     except ImportError:

@@ -1,17 +1,24 @@
-#include "cover.h"
+#include "ops.h"
 
-int64_t cover_intervals(const int64_t *starts, const int64_t *ends, size_t count,
-                        const int64_t *marks, size_t mark_count, uint64_t *added, int64_t reached) {
+int cover_events(Events events, const uint8_t *wanted, const int64_t *marks, size_t mark_count,
+                 uint64_t *added, int64_t *reached_before) {
+  int64_t reached = *reached_before;
   size_t next = 0; /* the first mark past `reached` */
   for (size_t high = mark_count; next < high;) {
     size_t middle = next + (high - next) / 2;
     if (marks[middle] <= reached) next = middle + 1;
     else high = middle;
   }
-  uint64_t sum = 0; /* unsigned, so that absurd times wrap as NumPy's do */
-  for (size_t i = 0; i < count; i++) {
-    int64_t from = starts[i] > reached ? starts[i] : reached;
-    reached = ends[i] > from ? ends[i] : from;
+  uint64_t sum = 0;
+  for (size_t i = 0; i < events.count; i++) {
+    if (wanted) {
+      if ((size_t)events.op[i] >= events.op_count) return -1;
+      if (!wanted[events.op[i]]) continue;
+    }
+    int64_t start = events.start[i],
+            end = (int64_t)((uint64_t)start + (uint64_t)events.duration[i]);
+    int64_t from = start > reached ? start : reached;
+    reached = end > from ? end : from;
     for (; next < mark_count && marks[next] < reached; next++) {
       if (marks[next] > from) sum += (uint64_t)marks[next] - (uint64_t)from, from = marks[next];
       added[next] += sum;
@@ -20,5 +27,6 @@ int64_t cover_intervals(const int64_t *starts, const int64_t *ends, size_t count
     sum += (uint64_t)reached - (uint64_t)from;
   }
   added[next] += sum;
-  return reached;
+  *reached_before = reached;
+  return 0;
 }

@@ -64,8 +64,9 @@ static void mix_rest(State *s, const uint8_t *data, size_t size) {
 
 uint64_t highway_hash64(const uint8_t *key, const uint8_t *data, size_t size) {
   State s = {
-      .mul = {{0xdbe6d5d5fe4cce2fu, 0xa4093822299f31d0u, 0x13198a2e03707344u, 0x243f6a8885a308d3u},
-              {0x3bd39e10cb0ef593u, 0xc0acf169b5f18a8cu, 0xbe5466cf34e90c6cu, 0x452821e638d01377u}}};
+      .mul = {
+          {0xdbe6d5d5fe4cce2fu, 0xa4093822299f31d0u, 0x13198a2e03707344u, 0x243f6a8885a308d3u},
+          {0x3bd39e10cb0ef593u, 0xc0acf169b5f18a8cu, 0xbe5466cf34e90c6cu, 0x452821e638d01377u}}};
   for (int i = 0; i < LANES; i++) {
     s.v[0][i] = s.mul[0][i] ^ load(key + 8 * i);
     s.v[1][i] = s.mul[1][i] ^ swap_halves(load(key + 8 * i));

@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
@@ -55,7 +55,7 @@ class Batch(NamedTuple):
     row: Array
     start_ps: Array
     duration_ps: Array
-    stats: list[Cells]
+    stats: Sequence[Cells | Array]  # an array for a stat that holds only integers
 
 
 class Wanted(NamedTuple):

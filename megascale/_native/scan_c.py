@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from megascale._common import arrays
-from megascale._common.arrays import Array
+from megascale._common.arrays import MISSING, Array
 from megascale._native.scan import (
     BATCH_EVENTS,
     Batch,
@@ -21,9 +21,10 @@ from megascale._native.scan import (
 )
 
 _c = importlib.import_module("megascale._native._scanner")
-_DONE, _MORE, _MALFORMED, _CUT_SHORT, _LATE_HEADER = 0, 1, -1, -2, -3
+_DONE, _MORE, _MALFORMED, _CUT_SHORT, _LATE_HEADER, _NOT_NUMBERS = 0, 1, -1, -2, -3, -4
 _BATCH_BYTES = 8 << 20
 _DIRECT_IDS = 1 << 20
+_ABSENT = np.broadcast_to(np.int64(MISSING), BATCH_EVENTS)
 
 
 def _check(status: int) -> None:
@@ -63,18 +64,30 @@ def events(data: Any, lines: Array, wanted: Wanted, careful: bool) -> Iterator[B
     direct[ids[small]] = rows[:-1][small]
     row_map = (direct, ids, rows[:-1], int(rows[-1]), *ends_ps)
     cursors, line, status = lines.copy(), 0, _MORE if len(lines) else _DONE
-    cells = np.empty((len(stat_ids), 3, BATCH_EVENTS), np.int64)
+    as_numbers = True  # much quicker, so it is tried until some stat is not an integer
     while status == _MORE:
         out = [np.empty(BATCH_EVENTS, kind) for kind in (np.int32, np.int64, np.int64)]
-        position = int(cursors[line, 0])
-        status, count, line = _c.events(
-            data, cursors, line, careful, _BATCH_BYTES, *row_map, stat_ids, *out, cells
+        cells = np.empty((len(stat_ids), 1 if as_numbers else 3, BATCH_EVENTS), np.int64)
+        first_line, position = line, int(cursors[line, 0])
+        status, count, line, seen = _c.events(
+            data, cursors, line, careful, _BATCH_BYTES, *row_map, stat_ids, as_numbers, *out, cells
         )
+        if status == _NOT_NUMBERS:
+            cursors[first_line:], cursors[first_line, 0] = lines[first_line:], position
+            as_numbers, line, status = False, first_line, _MORE
+            continue
         _check(status)
         row, start_ps, duration_ps = (column[:count] for column in out)
-        batch = Batch(row, start_ps, duration_ps, _cells(data, cells, count))
+        stats = _numbers(cells, count, seen) if as_numbers else _cells(data, cells, count)
         _release(data, position, int(cursors[min(line, len(lines) - 1), 0]))
-        yield batch
+        yield Batch(row, start_ps, duration_ps, stats)
+
+
+def _numbers(cells: Array, count: int, seen: int) -> list[Array]:
+    return [
+        cells[slot, 0, :count] if seen >> slot & 1 else _ABSENT[:count]
+        for slot in range(len(cells))
+    ]
 
 
 def _cells(data: Any, cells: Array, count: int) -> list[Cells]:

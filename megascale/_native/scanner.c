@@ -3,7 +3,8 @@
 #include <string.h>
 
 enum { VARINT = 0, FIXED64 = 1, DELIMITED = 2, GROUP_START = 3, GROUP_END = 4, FIXED32 = 5 };
-enum { MOST_GROUP_DEPTH = 64, STAT_TEXT = 5 };
+enum { MOST_GROUP_DEPTH = 64, STAT_UINT64 = 3, STAT_INT64 = 4, STAT_TEXT = 5 };
+enum { MOST_NUMBERS = 16 };
 
 #define TAG(number, wire_type) ((number) << 3 | (wire_type))
 #define TRY(call)                          \
@@ -15,9 +16,11 @@ enum { MOST_GROUP_DEPTH = 64, STAT_TEXT = 5 };
 #if defined(__GNUC__)
 #define INLINE static inline __attribute__((always_inline))
 #define PREFETCH(address) __builtin_prefetch(address)
+#define WORDS_ARE_QUICK (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__)
 #else
 #define INLINE static inline
 #define PREFETCH(address)
+#define WORDS_ARE_QUICK 0
 #endif
 
 /* `at` never passes `end`. Bytes up to `limit`, the end of the input, are safe to load. */
@@ -31,20 +34,32 @@ INLINE ScanStatus open_span(Bytes in, int64_t start, int64_t end, Reader *r) {
   return SCAN_DONE;
 }
 
+INLINE size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+
+/* Joins the seven-bit pieces of a varint whose other bits are cleared. It takes words or Pairs. */
+#define JOIN_PIECES(x)                                                        \
+  do {                                                                        \
+    (x) -= ((x) & 0x7f007f007f007f00u) >> 1;                                  \
+    (x) = ((x) & 0x00003fff00003fffu) | ((x) & 0x3fff00003fff0000u) >> 2;     \
+    (x) = ((x) & 0xffffffffu) | ((x) >> 32) << 28;                            \
+  } while (0)
+
+INLINE uint64_t load_word(const uint8_t *at) {
+  uint64_t word;
+  memcpy(&word, at, 8);
+  return word;
+}
+
 INLINE ScanStatus read_long_varint(Reader *r, uint64_t *value) {
-#if defined(__GNUC__) && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
-  /* Ids and times vary in length unpredictably, so decode them without a branch a byte. */
+#if WORDS_ARE_QUICK
+  /* Ids and times vary in length unpredictably, so decode them without a branch for each byte. */
   if (r->limit - r->at >= 8) {
-    uint64_t word;
-    memcpy(&word, r->at, 8);
-    uint64_t stops = ~word & 0x8080808080808080u;
+    uint64_t word = load_word(r->at), stops = ~word & 0x8080808080808080u;
     if (stops) {
       int size = (__builtin_ctzll(stops) >> 3) + 1;
       if (size > r->end - r->at) return SCAN_CUT_SHORT;
-      word &= stops ^ (stops - 1);
-      word = (word & 0x007f007f007f007fu) | (word & 0x7f007f007f007f00u) >> 1;
-      word = (word & 0x00003fff00003fffu) | (word & 0x3fff00003fff0000u) >> 2;
-      *value = (word & 0x000000000fffffffu) | (word & 0x0fffffff00000000u) >> 4;
+      *value = word & (stops ^ (stops - 1)) & 0x7f7f7f7f7f7f7f7fu;
+      JOIN_PIECES(*value);
       r->at += size;
       return SCAN_DONE;
     }
@@ -277,6 +292,28 @@ static ScanStatus read_event_stats(Bytes in, Reader r, Stats stats, size_t row) 
   return SCAN_DONE;
 }
 
+/* A stat's column is filled with "absent" when the stat is first met. */
+static int64_t *number_column(Stats stats, uint32_t *seen, size_t slot) {
+  int64_t *column = stats.cells + slot * stats.capacity;
+  if (!(*seen >> slot & 1)) {
+    for (size_t i = 0; i < stats.capacity; i++) column[i] = INT64_MIN;
+    *seen |= 1u << slot;
+  }
+  return column;
+}
+
+static ScanStatus read_numbers(Bytes in, Reader event, Stats stats, uint32_t *seen, size_t row) {
+  int64_t cells[MOST_NUMBERS * 3];
+  TRY(read_event_stats(in, event, (Stats){stats.ids, stats.count, cells, 1}, 0));
+  for (size_t slot = 0; slot < stats.count; slot++) {
+    int64_t kind = cells[3 * slot];
+    if (kind == STAT_UINT64 || kind == STAT_INT64)
+      number_column(stats, seen, slot)[row] = cells[3 * slot + 1];
+    else if (kind) return SCAN_NOT_NUMBERS;
+  }
+  return SCAN_DONE;
+}
+
 INLINE int take_tag(Reader *r, uint8_t tag) {
   if (r->at == r->end || *r->at != tag) return 0;
   r->at++;
@@ -321,7 +358,9 @@ INLINE ScanStatus read_event(Bytes in, Reader event, uint64_t timestamp_ps, int 
   }
   int32_t row = row_at(map, id, timestamp_ps + offset + duration);
   if (row < 0 || !timed) return SCAN_DONE;
-  if (stats.count) TRY(read_event_stats(in, event, stats, *count));
+  if (stats.count && out.numbers_seen)
+    TRY(read_numbers(in, event, stats, out.numbers_seen, *count));
+  else if (stats.count) TRY(read_event_stats(in, event, stats, *count));
   out.row[*count] = row;
   out.start_ps[*count] = (int64_t)(timestamp_ps + offset);
   out.duration_ps[*count] = (int64_t)duration;
@@ -329,10 +368,20 @@ INLINE ScanStatus read_event(Bytes in, Reader event, uint64_t timestamp_ps, int 
   return SCAN_DONE;
 }
 
+#if WORDS_ARE_QUICK
+#include "layouts.h"
+#endif
+
 ScanStatus scan_events(Bytes in, int64_t *lines, size_t line_count, size_t *line, int whole,
                        size_t budget, RowMap map, Stats stats, EventColumns out, size_t *count) {
   size_t written = 0, used = 0;
   *count = 0;
+  if (out.numbers_seen && stats.count > MOST_NUMBERS) return SCAN_NOT_NUMBERS;
+#if WORDS_ARE_QUICK
+  Layout layouts[LAYOUT_COUNT];
+  size_t lessons = 0;
+  for (size_t i = 0; i < LAYOUT_COUNT; i++) forget(&layouts[i]);
+#endif
   for (; *line < line_count; ++*line) {
     int64_t *span = lines + 3 * *line;
     uint64_t tag, timestamp_ps = (uint64_t)span[2];
@@ -345,6 +394,21 @@ ScanStatus scan_events(Bytes in, int64_t *lines, size_t line_count, size_t *line
         span[0] = r.at - in.data, *count = written;
         return SCAN_MORE;
       }
+#if WORDS_ARE_QUICK
+      /* Learning costs more than reading, so give up on events whose layouts keep changing. */
+      if (out.numbers_seen && !whole && r.limit - r.at > LAYOUT_ROOM &&
+          lessons < 64 + used / 1024) {
+        size_t room = smaller((size_t)(r.limit - r.at) - LAYOUT_ROOM, (size_t)(r.end - r.at));
+        const uint8_t *until = r.at + smaller(room, budget - used);
+        r.at = read_known_events(r.at, until, r.end, timestamp_ps, layouts, &map, stats.capacity,
+                                 out, &written);
+        used += (size_t)(r.at - before);
+        if (r.at > before) continue;
+        Layout *layout = &layouts[layout_number(r.at)];
+        if (!learn(layout, r.at, stats, out.numbers_seen)) forget(layout);
+        lessons++;
+      }
+#endif
       TRY(read_varint(&r, &tag));
       if (tag == TAG(4, DELIMITED)) {
         TRY(read_delimited(&r, &event));

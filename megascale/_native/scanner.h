@@ -12,6 +12,7 @@ typedef enum {
   SCAN_MALFORMED = -1,
   SCAN_CUT_SHORT = -2,
   SCAN_LATE_HEADER = -3, /* a line's name or timestamp follows its events */
+  SCAN_NOT_NUMBERS = -4, /* the stats were wanted as integers, and can't be given so */
 } ScanStatus;
 
 typedef struct {
@@ -40,9 +41,13 @@ typedef struct {
   int64_t from_ps, until_ps; /* an event that ends outside these is dropped too */
 } RowMap;
 
+/* With `numbers_seen`, the stats' cells are just int64[count][capacity], with INT64_MIN where an
+ * event lacks the stat. That is much quicker. It gets a bit for each stat that some event has, and
+ * the other stats' cells are left untouched. */
 typedef struct {
   int32_t *row;
   int64_t *start_ps, *duration_ps;
+  uint32_t *numbers_seen;
 } EventColumns;
 
 /* Lists a message's length-delimited fields as (number, start, end). Advances *position. */

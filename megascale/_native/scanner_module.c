@@ -2,10 +2,9 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "cover.h"
 #include "highway.h"
+#include "ops.h"
 #include "scanner.h"
-#include "self_time.h"
 
 #define BYTES(view) ((Bytes){(view).buf, (size_t)(view).len})
 #define ITEMS(view, type) ((size_t)(view).len / sizeof(type))
@@ -15,7 +14,7 @@ static PyObject *finish(Py_buffer *views, int count, int sized, PyObject *result
   for (int i = 0; i < count; i++) PyBuffer_Release(&views[i]);
   if (sized) return result;
   Py_XDECREF(result);
-  PyErr_SetString(PyExc_ValueError, "the buffers' sizes don't agree");
+  PyErr_SetString(PyExc_ValueError, "the buffers' sizes don't agree, or an op is out of range");
   return NULL;
 }
 
@@ -65,21 +64,23 @@ static PyObject *events(PyObject *self, PyObject *args) {
   enum { DATA, LINES, DIRECT, IDS, ROWS, STAT_IDS, ROW, START, DURATION, CELLS, COUNT };
   Py_buffer v[COUNT];
   Py_ssize_t first_line, budget;
-  int whole, other;
+  int whole, other, as_numbers;
   long long from_ps, until_ps;
-  if (!PyArg_ParseTuple(args, "y*w*npny*y*y*iLLy*w*w*w*w*", &v[DATA], &v[LINES], &first_line,
+  if (!PyArg_ParseTuple(args, "y*w*npny*y*y*iLLy*pw*w*w*w*", &v[DATA], &v[LINES], &first_line,
                         &whole, &budget, &v[DIRECT], &v[IDS], &v[ROWS], &other, &from_ps,
-                        &until_ps, &v[STAT_IDS], &v[ROW], &v[START], &v[DURATION], &v[CELLS]))
+                        &until_ps, &v[STAT_IDS], &as_numbers, &v[ROW], &v[START], &v[DURATION],
+                        &v[CELLS]))
     return NULL;
   RowMap map = {v[DIRECT].buf, ITEMS(v[DIRECT], int32_t), v[IDS].buf, v[ROWS].buf,
                 ITEMS(v[IDS], int64_t), other, from_ps, until_ps};
   Stats stats = {v[STAT_IDS].buf, ITEMS(v[STAT_IDS], int64_t), v[CELLS].buf,
                  ITEMS(v[ROW], int32_t)};
-  EventColumns out = {v[ROW].buf, v[START].buf, v[DURATION].buf};
+  uint32_t seen = 0;
+  EventColumns out = {v[ROW].buf, v[START].buf, v[DURATION].buf, as_numbers ? &seen : NULL};
   int sized = ITEMS(v[ROWS], int32_t) == map.count &&
               ITEMS(v[START], int64_t) == stats.capacity &&
               ITEMS(v[DURATION], int64_t) == stats.capacity &&
-              ITEMS(v[CELLS], int64_t) == 3 * stats.count * stats.capacity;
+              ITEMS(v[CELLS], int64_t) == (as_numbers ? 1 : 3) * stats.count * stats.capacity;
   size_t line = (size_t)first_line, count = 0;
   ScanStatus status = SCAN_DONE;
   Py_BEGIN_ALLOW_THREADS;
@@ -87,7 +88,8 @@ static PyObject *events(PyObject *self, PyObject *args) {
     status = scan_events(BYTES(v[DATA]), v[LINES].buf, ITEMS(v[LINES], int64_t) / 3, &line, whole,
                          (size_t)budget, map, stats, out, &count);
   Py_END_ALLOW_THREADS;
-  return finish(v, COUNT, sized, Py_BuildValue("inn", status, (Py_ssize_t)count, (Py_ssize_t)line));
+  return finish(v, COUNT, sized,
+                Py_BuildValue("innI", status, (Py_ssize_t)count, (Py_ssize_t)line, seen));
 }
 
 static PyObject *gather(PyObject *self, PyObject *args) {
@@ -116,18 +118,41 @@ static PyObject *highway_hash(PyObject *self, PyObject *args) {
   return finish(v, COUNT, sized, PyLong_FromUnsignedLongLong(hash));
 }
 
-static PyObject *cover(PyObject *self, PyObject *args) {
-  enum { STARTS, ENDS, MARKS, ADDED, COUNT };
+/* From the buffers of ops, starts and durations, which are the first three arguments. */
+static int as_events(Py_buffer *v, size_t op_count, Events *events) {
+  *events = (Events){v[0].buf, v[1].buf, v[2].buf, ITEMS(v[1], int64_t), op_count};
+  return ITEMS(v[0], int32_t) == events->count && ITEMS(v[2], int64_t) == events->count;
+}
+
+static PyObject *choose(PyObject *self, PyObject *args) {
+  enum { OPS, WANTED, CHOSEN, COUNT };
   Py_buffer v[COUNT];
-  long long reached;
-  if (!PyArg_ParseTuple(args, "y*y*y*w*L", &v[STARTS], &v[ENDS], &v[MARKS], &v[ADDED], &reached))
-    return NULL;
-  size_t marks = ITEMS(v[MARKS], int64_t);
-  int sized = v[STARTS].len == v[ENDS].len && ITEMS(v[ADDED], int64_t) == marks + 1;
+  if (!PyArg_ParseTuple(args, "y*y*w*", &v[OPS], &v[WANTED], &v[CHOSEN])) return NULL;
+  Events events = {v[OPS].buf, NULL, NULL, ITEMS(v[OPS], int32_t), ITEMS(v[WANTED], uint8_t)};
+  int64_t count = -1;
   Py_BEGIN_ALLOW_THREADS;
-  if (sized)
-    reached = cover_intervals(v[STARTS].buf, v[ENDS].buf, ITEMS(v[ENDS], int64_t), v[MARKS].buf,
-                              marks, v[ADDED].buf, reached);
+  if (ITEMS(v[CHOSEN], int64_t) >= events.count)
+    count = choose_events(events, v[WANTED].buf, v[CHOSEN].buf);
+  Py_END_ALLOW_THREADS;
+  return finish(v, COUNT, count >= 0, PyLong_FromLongLong(count));
+}
+
+static PyObject *cover(PyObject *self, PyObject *args) {
+  enum { OPS, STARTS, DURATIONS, WANTED, MARKS, ADDED, COUNT };
+  Py_buffer v[COUNT];
+  long long before;
+  if (!PyArg_ParseTuple(args, "z*y*y*z*y*w*L", &v[OPS], &v[STARTS], &v[DURATIONS], &v[WANTED],
+                        &v[MARKS], &v[ADDED], &before))
+    return NULL;
+  Events events;
+  size_t marks = ITEMS(v[MARKS], int64_t);
+  int has_ops = as_events(v, ITEMS(v[WANTED], uint8_t), &events);
+  int sized = (has_ops || !v[WANTED].buf) && v[STARTS].len == v[DURATIONS].len &&
+              ITEMS(v[ADDED], int64_t) == marks + 1;
+  int64_t reached = before;
+  Py_BEGIN_ALLOW_THREADS;
+  sized =
+      sized && !cover_events(events, v[WANTED].buf, v[MARKS].buf, marks, v[ADDED].buf, &reached);
   Py_END_ALLOW_THREADS;
   return finish(v, COUNT, sized, PyLong_FromLongLong(reached));
 }
@@ -139,29 +164,85 @@ static PyObject *self_times(PyObject *self, PyObject *args) {
   if (!PyArg_ParseTuple(args, "y*y*y*w*nw*", &v[OPS], &v[STARTS], &v[DURATIONS], &v[OPEN], &depth,
                         &v[SUMS]))
     return NULL;
+  Events events;
   OpenEvents open = {v[OPEN].buf, ITEMS(v[OPEN], OpenEvent), (size_t)depth};
-  size_t count = ITEMS(v[OPS], int32_t), op_count = ITEMS(v[SUMS], OpSums), taken = 0;
-  int sized = ITEMS(v[STARTS], int64_t) == count && ITEMS(v[DURATIONS], int64_t) == count &&
-              open.depth <= open.capacity;
-  for (size_t i = 0; sized && i < open.depth; i++) sized = (uint64_t)open.events[i].op < op_count;
+  int sized = as_events(v, ITEMS(v[SUMS], OpSums), &events) && open.depth <= open.capacity;
+  for (size_t i = 0; sized && i < open.depth; i++)
+    sized = (uint64_t)open.events[i].op < events.op_count;
+  size_t taken = 0;
   Py_BEGIN_ALLOW_THREADS;
-  if (sized)
-    taken = add_self_times(v[OPS].buf, v[STARTS].buf, v[DURATIONS].buf, count, &open, v[SUMS].buf,
-                           op_count);
+  if (sized) taken = add_self_times(events, &open, v[SUMS].buf);
   Py_END_ALLOW_THREADS;
   return finish(v, COUNT, sized, Py_BuildValue("nn", (Py_ssize_t)taken, (Py_ssize_t)open.depth));
 }
 
+/* From the buffers of state, next rows and cells, which are the last three arguments. */
+static int as_occurrences(Py_buffer *v, size_t columns, Occurrences *out) {
+  *out = (Occurrences){v[2].buf, v[1].buf, v[0].buf, ITEMS(v[2], int64_t) / columns,
+                       ITEMS(v[1], int64_t)};
+  return ITEMS(v[0], int64_t) == PAIRING_STATE * out->collective_count;
+}
+
+static PyObject *transfers(PyObject *self, PyObject *args) {
+  enum { OPS, STARTS, DURATIONS, ROLES, STATE, NEXT, CELLS, COUNT };
+  Py_buffer v[COUNT];
+  long long stalled_ps;
+  if (!PyArg_ParseTuple(args, "y*y*y*Ly*w*w*w*", &v[OPS], &v[STARTS], &v[DURATIONS], &stalled_ps,
+                        &v[ROLES], &v[STATE], &v[NEXT], &v[CELLS]))
+    return NULL;
+  Events events;
+  Occurrences out;
+  int64_t edges = -1;
+  Py_BEGIN_ALLOW_THREADS;
+  if (as_events(v, ITEMS(v[ROLES], OpRole), &events) &&
+      as_occurrences(v + STATE, DCN_COLUMNS, &out))
+    edges = pair_transfers(events, v[ROLES].buf, stalled_ps, out);
+  Py_END_ALLOW_THREADS;
+  return finish(v, COUNT, edges >= 0, PyLong_FromLongLong(edges));
+}
+
+static PyObject *ici(PyObject *self, PyObject *args) {
+  enum { OPS, STARTS, DURATIONS, ENDS, ROLES, STATE, NEXT, CELLS, COUNT };
+  Py_buffer v[COUNT];
+  if (!PyArg_ParseTuple(args, "y*y*y*y*y*w*w*w*", &v[OPS], &v[STARTS], &v[DURATIONS], &v[ENDS],
+                        &v[ROLES], &v[STATE], &v[NEXT], &v[CELLS]))
+    return NULL;
+  Events events;
+  Occurrences out;
+  int64_t status = -1;
+  Py_BEGIN_ALLOW_THREADS;
+  if (as_events(v, ITEMS(v[ROLES], OpRole), &events) && v[ENDS].len == v[STARTS].len &&
+      as_occurrences(v + STATE, ICI_COLUMNS, &out))
+    status = pair_ici(events, v[ENDS].buf, v[ROLES].buf, out);
+  Py_END_ALLOW_THREADS;
+  return finish(v, COUNT, status >= 0, PyLong_FromLongLong(status));
+}
+
 static PyMethodDef methods[] = {
-    {"fields", fields, METH_VARARGS, NULL},     {"line_header", line_header, METH_VARARGS, NULL},
-    {"metadata", metadata, METH_VARARGS, NULL}, {"events", events, METH_VARARGS, NULL},
-    {"gather", gather, METH_VARARGS, NULL},     {"highway_hash", highway_hash, METH_VARARGS, NULL},
-    {"cover", cover, METH_VARARGS, NULL},       {"self_times", self_times, METH_VARARGS, NULL},
+    {"fields", fields, METH_VARARGS, NULL},
+    {"line_header", line_header, METH_VARARGS, NULL},
+    {"metadata", metadata, METH_VARARGS, NULL},
+    {"events", events, METH_VARARGS, NULL},
+    {"gather", gather, METH_VARARGS, NULL},
+    {"highway_hash", highway_hash, METH_VARARGS, NULL},
+    {"choose", choose, METH_VARARGS, NULL},
+    {"cover", cover, METH_VARARGS, NULL},
+    {"self_times", self_times, METH_VARARGS, NULL},
+    {"pair_transfers", transfers, METH_VARARGS, NULL},
+    {"pair_ici", ici, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
 static struct PyModuleDef module = {
-    PyModuleDef_HEAD_INIT, "_scanner", "See scanner.h.", 0, methods, NULL, NULL, NULL, NULL,
+    PyModuleDef_HEAD_INIT,
+    "_scanner",
+    "See scanner.h and ops.h.",
+    0,
+    methods,
+    NULL,
+    NULL,
+    NULL,
+    NULL,
 };
 
 PyMODINIT_FUNC PyInit__scanner(void) { return PyModule_Create(&module); }

@@ -1,15 +1,24 @@
-#include "self_time.h"
+#include "ops.h"
 
 #include <string.h>
 
-size_t add_self_times(const int32_t *ops, const int64_t *starts, const int64_t *durations,
-                      size_t count, OpenEvents *open, OpSums *sums, size_t op_count) {
+size_t add_self_times(Events events, OpenEvents *open, OpSums *sums) {
+  const int32_t *ops = events.op;
   OpenEvent *stack = open->events;
-  size_t depth = open->depth, i = 0;
-  for (; i < count && (size_t)ops[i] < op_count && depth < open->capacity; i++) {
-    int64_t start = starts[i], end = (int64_t)((uint64_t)start + (uint64_t)durations[i]);
+  size_t depth = open->depth, capacity = open->capacity, i = 0;
+  for (; i < events.count && (size_t)ops[i] < events.op_count && depth < capacity; i++) {
+    int64_t start = events.start[i],
+            end = (int64_t)((uint64_t)start + (uint64_t)events.duration[i]);
     sums[ops[i]].occurrences++;
     if (end <= start) continue;
+    /* Nearly always the op before has ended, and at most a loop holds them both. */
+    if (depth && stack[depth - 1].end <= start && (depth == 1 || stack[depth - 2].end > end)) {
+      uint64_t time = (uint64_t)end - (uint64_t)start;
+      sums[ops[i]].self_ps += time;
+      if (depth > 1) sums[stack[depth - 2].op].self_ps -= time;
+      stack[depth - 1] = (OpenEvent){ops[i], start, end};
+      continue;
+    }
     /* The clock went back, so these events say nothing about this one. */
     while (depth && stack[depth - 1].start > start) depth--;
     /* Shorter events that began at the same instant are inside this one, and keep their time. */

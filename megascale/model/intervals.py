@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from megascale._common.arrays import MISSING, Array, running_total
-from megascale._native import c_extension
+from megascale._common.arrays import Array, running_total
+from megascale._native.cover import Coverage
 
 
 def merge(start: Array, end: Array) -> tuple[Array, Array]:
@@ -27,7 +27,8 @@ def length(start: Array, end: Array) -> int:
 def covered_before(start: Array, end: Array, marks: Array) -> Array:
     """How much of the time before each mark lies in the union."""
     coverage = Coverage(marks)
-    coverage.add(*merge(start, end))
+    start, end = merge(start, end)
+    coverage.add(start, end - start)
     return coverage.before
 
 
@@ -35,48 +36,6 @@ def covered_within(start: Array, end: Array, span_start: Array, span_end: Array)
     """How much of each span lies in the union."""
     first, last = covered_before(start, end, np.append(span_start, span_end)).reshape(2, -1)
     return last - first
-
-
-class Coverage:
-    """`covered_before`, for intervals that arrive in batches in order of start."""
-
-    def __init__(self, marks: Array):
-        self._order = np.argsort(marks, kind="stable")
-        self._marks = marks[self._order]
-        self._reached = int(MISSING)
-        self._added = np.zeros(len(marks) + 1, np.int64)  # between each mark and the one before
-        self._c = c_extension()
-
-    def add(self, start: Array, end: Array) -> None:
-        if self._c and start.dtype == end.dtype == self._marks.dtype == np.int64:
-            start, end = np.ascontiguousarray(start), np.ascontiguousarray(end)
-            self._reached = self._c.cover(start, end, self._marks, self._added, self._reached)
-        elif len(start):
-            self._add_with_numpy(start, end)
-
-    def _add_with_numpy(self, start: Array, end: Array) -> None:
-        # Each interval adds the part that lies past everything before it.
-        reach = np.maximum(end, self._reached)
-        if (reach[1:] < reach[:-1]).any():
-            np.maximum.accumulate(reach, out=reach)
-        fresh = np.empty_like(reach)
-        fresh[0] = max(start[0], self._reached)
-        np.maximum(start[1:], reach[:-1], out=fresh[1:])
-        first, last = np.searchsorted(self._marks, [fresh[0], reach[-1]])
-        marks = self._marks[first:last]
-        begun = np.searchsorted(fresh, marks, side="right")
-        lengths = np.append(reach - fresh, 0)
-        cuts = np.append(0, begun)
-        sums = np.add.reduceat(lengths, cuts) * np.append(cuts[1:] > cuts[:-1], True)
-        beyond = np.maximum(reach[begun - 1] - marks, 0)
-        self._added[first : last + 1] += sums - np.append(beyond, 0) + np.append(0, beyond)
-        self._reached = int(reach[-1])
-
-    @property
-    def before(self) -> Array:
-        before = np.empty(len(self._marks), np.int64)
-        before[self._order] = np.cumsum(self._added[:-1])
-        return before
 
 
 def overlaps(start: Array, end: Array, other_start: Array, other_end: Array) -> Array:

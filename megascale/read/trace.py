@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -60,11 +60,11 @@ class Values:
 
     @classmethod
     def empty(cls, rows: int) -> "Values":
-        return cls(np.full(rows, MISSING), arrays.packed_bytes(np.zeros(rows, np.int64), b""))
+        return cls.of_numbers(np.full(rows, MISSING))
 
     @classmethod
     def of_numbers(cls, numbers: Array) -> "Values":
-        return cls(numbers, cls.empty(len(numbers)).text)
+        return cls(numbers, _no_text(len(numbers)))
 
     @classmethod
     def of_text(cls, values: Sequence[str]) -> "Values":
@@ -114,6 +114,11 @@ class Values:
         names, codes = self.encoded()
         parsed = np.array([parse_integer(name) for name in names], np.int64)[codes]
         return np.where(self.number == MISSING, parsed, self.number)
+
+
+@lru_cache(maxsize=2)  # nearly all batches are of one size
+def _no_text(rows: int) -> pa.Array:
+    return arrays.packed_bytes(np.zeros(rows, np.int64), b"")
 
 
 def parse_integer(text: str) -> int:

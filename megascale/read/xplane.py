@@ -164,13 +164,17 @@ class _XPlane(Plane):
                 continue
             if max(-int(b.start_ps.min()), b.start_ps.max(), b.duration_ps.max()) > MOST_PS:
                 raise MalformedError
+            if b.duration_ps.min() < 0:
+                np.maximum(b.duration_ps, 0, out=b.duration_ps)
             values = {name: self._values(c) for name, c in zip(stats, b.stats, strict=True)}
-            yield Events(b.row, b.start_ps, np.maximum(b.duration_ps, 0, out=b.duration_ps), values)
+            yield Events(b.row, b.start_ps, b.duration_ps, values)
 
     def _timestamp_ps(self, timestamp_ns: int) -> int:
         return signed((timestamp_ns - self.origin_ns * (timestamp_ns > _EPOCH_NS)) * 1000)
 
-    def _values(self, cells: Cells) -> Values:
+    def _values(self, cells: Cells | Array) -> Values:
+        if not isinstance(cells, Cells):
+            return Values.of_numbers(cells)
         kind, value, text = cells
         number = np.where((kind == xspace.UINT64) | (kind == xspace.INT64), value, MISSING)
         if (doubles := np.flatnonzero(kind == xspace.DOUBLE)).size:

@@ -6,7 +6,9 @@ import numpy as np
 
 from megascale._common import arrays
 from megascale._common.arrays import MISSING, Array, Columns
-from megascale._native.scan import BATCH_EVENTS
+from megascale._native.choose import choose
+from megascale._native.cover import Coverage
+from megascale._native.pairing import SEND, STALLED_PS, pair_transfers
 from megascale.model import intervals
 from megascale.model.collective import Program
 from megascale.model.summary import Between
@@ -24,8 +26,9 @@ from megascale.read.trace import (
 from megascale.summary import op_kinds
 from megascale.summary.between import OpSample
 from megascale.summary.ici_times import ici_occurrences, ici_totals
+from megascale.summary.known_ops import classified
 from megascale.summary.modules import Modules
-from megascale.summary.occurrences import STALLED_PS, occurrences, totals
+from megascale.summary.occurrences import outside, totals
 from megascale.summary.op_times import OpTimer, OpTimes, device_times
 from megascale.summary.runs import OpNumbers, count_ops, read_runs
 
@@ -50,6 +53,7 @@ class CoreOps:
     barrier_ps: Array
     times: OpTimes
     work: Array  # for each row of `times`, a place in NOT_COMPUTE, or -1
+    ici_events: Events
     ici_totals: Columns
     ici_occurrences: Columns
 
@@ -78,7 +82,7 @@ def scan_core(
     barriers = _barriers(plane)
     marks = np.append(runs.start_ps, runs.end_ps)
     edges = np.unique(np.concatenate([marks, *barriers]))
-    busy = intervals.Coverage(edges)
+    busy = Coverage(edges)
     kept, ici_parts, run_ops = [], [], np.zeros(len(runs), np.int64)
     for whole_batch in plane.ordered_batches(OPS_LINE, timer.stats):
         if not len(batch := whole_batch.within(window_ps)):
@@ -86,30 +90,27 @@ def scan_core(
         op, (start, duration) = numbers.of(batch), device_times(batch)
         timer.add(batch, op, start, duration)
         batch = Events(batch.row, batch.start_ps, batch.duration_ps)
-        busy.add(batch.start_ps, batch.end_ps)
+        busy.add(batch.start_ps, batch.duration_ps)
         count_ops(runs, batch.start_ps, run_ops)
-        chosen = np.flatnonzero(keep.take(batch.row))
-        kept.append(Events(op, batch.start_ps, batch.duration_ps).take(chosen))
-        chosen = chosen[keep_ici.take(batch.row.take(chosen))]
-        columns = zip(
-            _ICI_COLUMNS, (op, batch.start_ps, batch.duration_ps, start, duration), strict=True
-        )
-        ici_parts.append({name: column.take(chosen) for name, column in columns})
+        kept.append(Events(op, batch.start_ps, batch.duration_ps).take(choose(batch.row, keep)))
+        columns = (op, batch.start_ps, batch.duration_ps, start, duration)
+        chosen = choose(batch.row, keep_ici)
+        ici_parts.append({n: c.take(chosen) for n, c in zip(_ICI_COLUMNS, columns, strict=True)})
         if sample:
             sample.add(batch)
     events = Events.concat(kept)
     del kept
-    used = np.flatnonzero(np.bincount(events.row, minlength=len(numbers)))
-    rows, owners, codes = numbers.describe(used)
-    kind_programs = [owners[code] for code in codes.tolist()]
-    kinds = op_kinds.classify(plane.metadata, rows, kind_programs, modules)
+    times, stored_ops = timer.result(), runs.stats[SHRUNK_RUN_STAT].integers()
+    used = np.flatnonzero(keep[times.rows])
+    owners = [times.programs[code] for code in times.program[used].tolist()]
+    order, kinds = classified(plane.metadata, times.rows[used], owners, modules, describing=True)
     kind_of = np.full(len(numbers), -1, np.int32)
-    kind_of[used] = np.arange(len(used))
+    kind_of[times.numbers[used[order]]] = np.arange(len(used))
     events.row = kind_of.take(events.row)
     ici = arrays.concat(ici_parts, _ICI_COLUMNS)
-    ici["op"] = kinds.ici[kind_of[ici["op"]]]
-    ici = arrays.select(ici, ici["op"] >= 0)
-    times, stored_ops = timer.result(), runs.stats[SHRUNK_RUN_STAT].integers()
+    ici["op"] = np.append(kinds.ici, -1).astype(np.int32)[kind_of].take(ici["op"])
+    if ici["op"].min(initial=0) < 0:  # with no program ids, an op's module was not known before
+        ici = arrays.select(ici, ici["op"] >= 0)
     at_marks = np.searchsorted(edges, marks)
     return CoreOps(
         programs=programs,
@@ -117,7 +118,7 @@ def scan_core(
         run_ops=np.where(stored_ops == MISSING, run_ops, stored_ops),
         events=events,
         kinds=kinds,
-        kind_programs=kind_programs,
+        kind_programs=[owners[index] for index in order.tolist()],
         dropped=_dropped(plane),
         barriers=barriers,
         marks_ps=marks,
@@ -125,6 +126,7 @@ def scan_core(
         barrier_ps=_idle_in_barriers(edges, busy.before, barriers)[at_marks],
         times=times,
         work=np.append(kinds.work, -1)[kind_of[times.numbers]],
+        ici_events=Events(ici["op"], ici["start_ps"], ici["duration_ps"]),
         ici_totals=ici_totals(kinds.ici_ops, ici),
         ici_occurrences=ici_occurrences(kinds.ici_ops, ici),
     )
@@ -139,8 +141,9 @@ def _rows_to_keep(plane: Plane, numbers: OpNumbers, modules: Modules) -> tuple[A
     keep_ici = keep.copy()
     rows, programs, codes = numbers.describe(np.flatnonzero(keep & numbers.has_program))
     owners = [programs[code] for code in codes.tolist()]
-    part = op_kinds.classify(plane.metadata, rows, owners, modules, describing=False).part
-    keep[rows], keep_ici[rows] = part != op_kinds.COMPUTE, part == op_kinds.ICI
+    order, kinds = classified(plane.metadata, rows, owners, modules, describing=False)
+    keep[rows[order]] = kinds.part != op_kinds.COMPUTE
+    keep_ici[rows[order]] = kinds.part == op_kinds.ICI
     return keep, keep_ici
 
 
@@ -168,23 +171,15 @@ def _idle_in_barriers(edges: Array, busy_ps: Array, barriers: tuple[Array, Array
 def reduce_core(plane: Plane, modules: Modules, with_between: bool) -> CoreSummary:
     sample = OpSample() if with_between else None
     core = scan_core(plane, modules, sample)
-    events, kinds = core.events, core.kinds
-    part = kinds.part.astype(np.int8).take(events.row)
-    ici = events.take(np.flatnonzero(part == op_kinds.ICI))
-    transfers = events.take(np.flatnonzero((kinds.role >= 0).take(events.row)))
-    role = kinds.role.astype(np.int8).take(transfers.row)
-    collective = kinds.collective.astype(np.int32).take(transfers.row)
-    found, unfinished = occurrences(
-        transfers.start_ps, transfers.duration_ps, role, collective, core.dropped
+    events, ici, kinds = core.events, core.ici_events, core.kinds
+    found, unfinished = pair_transfers(
+        events.row, events.start_ps, events.duration_ps, kinds.role, kinds.collective
     )
-    sends = np.flatnonzero((role == op_kinds.SEND) & (collective >= 0))
-    sizes = np.array([c.bytes or 0 for c in kinds.collectives], np.int64)[collective[sends]]
+    found = outside(found, core.dropped)
     marks = core.marks_ps
-    running = _parts(core, part) | {
+    running = _parts(core) | {
         "barrier_ps": core.barrier_ps,
-        "sent_bytes": arrays.running_total(sizes)[
-            np.searchsorted(transfers.start_ps[sends], marks)
-        ],
+        "sent_bytes": _sent_bytes(core),
         # One more for each drop that has begun, so that a drop with no length still shows.
         "unknown": intervals.covered_before(*core.dropped, marks)
         + np.searchsorted(core.dropped[0], marks),
@@ -202,23 +197,28 @@ def reduce_core(plane: Plane, modules: Modules, with_between: bool) -> CoreSumma
     found |= _ici_before(ici, core.runs, found, runs["ici_ps"])
     tables = {"occurrences": found, "totals": totals(found), "runs": runs}
     between = sample.between(plane, found) if sample else []
-    core.events = Events.concat([])
+    core.events = core.ici_events = Events.concat([])
     return CoreSummary(core, tables, unfinished, between)
 
 
-def _parts(core: CoreOps, part: Array) -> Columns:
+def _sent_bytes(core: CoreOps) -> Array:
+    """What the core had sent to other slices before each mark."""
+    events, kinds = core.events, core.kinds
+    sends = choose(events.row, (kinds.role == SEND) & (kinds.collective >= 0))
+    sizes = np.array([c.bytes or 0 for c in kinds.collectives], np.int64)
+    total = arrays.running_total(sizes[kinds.collective[events.row[sends]]])
+    return total[np.searchsorted(events.start_ps[sends], core.marks_ps)]
+
+
+def _parts(core: CoreOps) -> Columns:
     """Each part's time before each mark. Where ops overlap, the earlier part in the list has it."""
-    covered = [np.zeros(len(core.marks_ps), np.int64)]
+    events, covered = core.events, [np.zeros(len(core.marks_ps), np.int64)]
     for last in (op_kinds.DCN, op_kinds.HOST_TRANSFER, op_kinds.ICI):
         if not (core.kinds.part == last).any():
             covered.append(covered[-1])
             continue
-        coverage = intervals.Coverage(core.marks_ps)
-        for first in range(0, len(part), BATCH_EVENTS):  # in pieces that stay in cache
-            mine = core.events.take(
-                first + np.flatnonzero(part[first : first + BATCH_EVENTS] <= last)
-            )
-            coverage.add(mine.start_ps, mine.end_ps)
+        coverage, wanted = Coverage(core.marks_ps), core.kinds.part <= last
+        coverage.add_ops(events.row, events.start_ps, events.duration_ps, wanted)
         covered.append(coverage.before)
     covered.append(core.busy_ps)
     return {f"{name}_ps": covered[i + 1] - covered[i] for i, name in enumerate(STEP_PARTS[:-1])}

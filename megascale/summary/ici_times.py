@@ -6,10 +6,17 @@ import numpy as np
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
+from megascale._native import pairing
 from megascale.model.summary import IciOp
 from megascale.model.tables.schema import as_views
 from megascale.model.tables.summary import SUMMARY
 
+_ROLES = {
+    "": pairing.SYNCHRONOUS,
+    "start": pairing.START,
+    "update": pairing.UPDATE,
+    "done": pairing.DONE,
+}
 _CLOCK_SKEW_PS = 10_000_000  # a host's chips agree within a few microseconds
 _TIME_BITS = 44  # of a sort key that holds a collective and a time in ns: 4.9 hours
 
@@ -21,29 +28,16 @@ def ici_occurrences(ops: Sequence[IciOp], events: Columns) -> Columns:
     collective goes by the op that starts it.
     """
     place = {op.key: index for index, op in enumerate(ops)}
-    starts = [place[op.module, op.program_id, op.start_op] for op in ops]
-    collective = np.array(starts, np.int64)[events["op"]]
-    order = arrays.stable_order(collective)
-    events, collective = arrays.select(events, order), collective[order]
-
-    def in_phase(*phases: str) -> Array:
-        return np.array([op.phase in phases for op in ops], bool)[events["op"]]
-
-    # A synchronous op is its own first and last. A start op needs the next edge to be its done op.
-    edges = np.flatnonzero(in_phase("", "start", "done"))
-    last = np.where(in_phase("")[edges], edges, np.append(edges[1:], edges[-1:]))
-    whole = in_phase("", "start")[edges] & in_phase("", "done")[last]
-    whole &= collective[edges] == collective[last]
-    first, last = edges[whole], last[whole]
-    start, duration = events["device_start_ps"], events["device_duration_ps"]
-    held = arrays.running_total(duration)
-    exposed = held[last + 1] - held[first]
-    return {
-        "op": collective[first],
-        "end_ps": events["start_ps"][last] + events["duration_ps"][last],
-        "exposed_ps": exposed,
-        "in_flight_ps": np.maximum(start[last] + duration[last] - start[first], exposed),
-    }
+    found = pairing.pair_ici(
+        events["op"],
+        events["device_start_ps"],
+        events["device_duration_ps"],
+        events["start_ps"] + events["duration_ps"],
+        role=np.array([_ROLES[op.phase] for op in ops], np.int64),
+        collective=np.array([place[op.module, op.program_id, op.start_op] for op in ops], np.int64),
+    )
+    found["op"] = found.pop("collective")
+    return found
 
 
 def _late_times(cores: Mapping[int, Columns]) -> dict[int, Array]:

@@ -11,6 +11,7 @@ from megascale.hlo.dcn import Rendezvous, dcn_collectives
 from megascale.hlo.ici import IciMatch, ici_collective
 from megascale.hlo.model import Computation, Instruction, Module
 from megascale.hlo.origin import Origin, collective_origin, origin
+from megascale.model.collective import Program
 from megascale.read.trace import HLO_STAT, METADATA_PLANE, Trace
 
 RUN_NAME = re.compile(r"(.*)\((-?[0-9]{1,20})\)", re.DOTALL)
@@ -108,6 +109,15 @@ class Modules:
                     program_id = int(match[2]) % 2**64
                     self.names[program_id] = match[1]
                     self._sources[program_id] = protos[row].as_py
+
+    def held(self, programs: Sequence[Program]) -> tuple[ModuleFacts | None, ...] | None:
+        """Each distinct program's module, or None if that depends on matching ops to a dump."""
+        if self._dump:
+            return None
+        return tuple(
+            self.find(int(p.program_id) if p.program_id else None, p.module, [])
+            for p in sorted(set(programs), key=repr)
+        )
 
     def find(self, program_id: int | None, name: str, ran: list[Instruction]) -> ModuleFacts | None:
         with _PARSING:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from megascale._common.arrays import MISSING, Array, Columns
+from megascale._native.choose import choose
 from megascale._native.self_time import SelfTimes
 from megascale.model.collective import Program
 from megascale.read.trace import COST_STATS, DEVICE_TIME_STATS, MOST_PS, Events, Plane, exactly
@@ -61,7 +62,7 @@ class OpTimer:
 
     def _add_kernel_costs(self, batch: Events, op: Array) -> None:
         """In newer captures each of a kernel's events states what that call cost."""
-        kernels = np.flatnonzero(self._is_kernel.take(batch.row))
+        kernels = choose(batch.row, self._is_kernel)
         flops, model_flops, size = (batch.stats[name].integers()[kernels] for name in COST_STATS)
         costs = np.stack([np.where(flops == MISSING, model_flops, flops), size], axis=1)
         if (costs > 0).any():

@@ -3,6 +3,7 @@
 import numpy as np
 
 from megascale._common.arrays import MISSING, Array
+from megascale._native.choose import choose
 from megascale._native.scan import signed
 from megascale.model.collective import Program
 from megascale.read.trace import MODULES_LINE, SHRUNK_RUN_STAT, Events, Plane
@@ -46,6 +47,7 @@ class OpNumbers:
     def __init__(self, plane: Plane, programs: list[Program], runs: Events, modules: Modules):
         self._ids = plane.metadata["program_id"].integers()
         self.has_program = self._ids != MISSING
+        self._lacks_program = ~self.has_program
         self._run_starts = runs.start_ps
         self._run_programs = np.append(runs.row[:1] if len(runs) else 0, runs.row)
         self._programs = programs or [_UNKNOWN_PROGRAM]
@@ -57,10 +59,9 @@ class OpNumbers:
         return len(self._ids) + len(self._pairs)
 
     def of(self, events: Events) -> Array:
-        known = self.has_program.take(events.row)
-        if known.all():
+        others = choose(events.row, self._lacks_program)
+        if not len(others):
             return events.row
-        others = np.flatnonzero(~known)
         run = np.searchsorted(self._run_starts, events.start_ps[others], side="right")
         pairs = events.row[others].astype(np.int64) * len(self._programs) + self._run_programs[run]
         distinct, place = np.unique(pairs, return_inverse=True)

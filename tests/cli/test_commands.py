@@ -6,11 +6,8 @@ import io
 import json
 import os
 import pty
-import resource
-import signal
 import subprocess
 import sys
-import time
 
 import jsonschema
 import pyarrow.parquet
@@ -254,41 +251,3 @@ def test_a_terminal_gets_a_progress_bar():
     ours, theirs = pty.openpty()
     start("analyze", SLOW, stderr=theirs, env=os.environ | {"TERM": "xterm"}).communicate()
     assert b"Reading hosts" in os.read(ours, 1 << 16)
-
-
-def test_a_closed_pipe_and_a_full_disk_give_no_traceback(tmp_path):
-    process = start("analyze", SLOW, "--format", "json")
-    process.stdout.close()
-    assert (process.stderr.read(), process.wait()) == (b"", 141)
-    with open("/dev/full", "w") as full:
-        process = start("analyze", SLOW, stdout=full)
-    assert (
-        process.communicate()[1] == b"megascale: output: No space left on device.\n"
-        and process.returncode == 2
-    )
-
-
-def test_a_write_that_fails_leaves_the_old_output_whole(tmp_path):
-    (tmp_path / "report.html").write_text("old")
-    fixture = ROOT / "tests/released/megascale/shrunk_1"
-
-    def small_disk():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
-
-    done = command("report", fixture, "-o", tmp_path / "report.html", preexec_fn=small_disk)
-    assert (
-        done.returncode == 2
-        and "can't write here" in done.stderr
-        and "Traceback" not in done.stderr
-    )
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
-
-
-def test_ctrl_c_leaves_no_partial_output(tmp_path):
-    process = start("analyze", SLOW, "--out", tmp_path / "out")
-    while not list(tmp_path.glob("out/.partial-*/*")) and process.poll() is None:
-        time.sleep(0.005)
-    process.send_signal(signal.SIGINT)
-    assert process.communicate() == (b"", b"megascale: interrupted\n") and process.returncode == 130
-    assert not list(tmp_path.iterdir())

@@ -6,7 +6,7 @@ import struct
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 import megascale
@@ -152,6 +152,39 @@ def test_damage_gives_a_named_error_or_the_same_reading(data, edits, cut):
         with contextlib.suppress(MalformedError, megascale.InputError):
             readings.append(everything(bytes(data), scanner, careful=True))
     assert readings[:1] == readings[-1:]
+
+
+@st.composite
+def plain_event(draw):
+    """As the profiler writes one, so that the scanner learns its layout."""
+    value = st.sampled_from([0, 5, 77, 300, 9000, 2**40, 2**40 + 12345, 2**55, 2**59])
+    fields = [
+        varint(n << 3) + varint(draw(st.integers(0, 200) if n == 1 else value)) for n in (1, 2, 3)
+    ]
+    for stat_id in draw(st.lists(st.sampled_from([1, 2, 3, 4, 200]), max_size=6)):
+        held = draw(st.sampled_from([b"\x18", b"\x20"])) + varint(draw(value | st.just(-1)))
+        if stat_id > 3 or draw(st.integers(0, 30)) == 0:
+            held = draw(st.sampled_from([b"\x11" + bytes(8), b"\x2a\x02ab", b"\x38\x01", b""]))
+        body = b"\x08" + varint(stat_id) + held
+        fields.append(b"\x22" + varint(len(body)) + body)
+    body = b"".join(fields)
+    return b"\x22" + varint(len(body)) + body
+
+
+@seeded
+@given(st.lists(plain_event(), min_size=1, max_size=5), st.randoms(use_true_random=False))
+def test_learnt_layouts_read_what_the_careful_reader_does(kinds, random):
+    events = [bytearray(random.choice(kinds)) for _ in range(12)]
+    for own in random.sample(events, random.randint(0, 2)):  # the same size, and one bit off
+        own[random.randrange(2, len(own))] ^= 1 << random.randrange(8)
+    body = b"\x12\x07XLA Ops" + b"".join(events)
+    body = b"\x12\x0d/device:TPU:0\x1a" + varint(len(body)) + body + names
+    data = b"\x0a" + varint(len(body)) + body + b"\x22\xc8\x01" + bytes(200)
+    try:
+        careful = everything(data, "C", careful=True)
+    except MalformedError:
+        assume(False)
+    assert everything(data, "C") == careful
 
 
 def test_they_give_the_same_analysis(monkeypatch):

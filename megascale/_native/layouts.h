@@ -1,0 +1,137 @@
+/* The scanner's fast path, which scanner.c includes.
+ *
+ * A line's events come in very few layouts: the same fields, in the same order, with varints of the
+ * same lengths. So we learn where each field of a layout lies, once. For every later event, a few
+ * vector operations check that it has that layout, and its fields are loaded from known places. */
+
+typedef uint64_t Pair __attribute__((vector_size(16), aligned(1), may_alias));
+
+enum { LAYOUT_BYTES = 128, LAYOUT_COUNT = 64, TIME_FIELDS = 2 };
+/* What may be loaded from an event's start: all of a layout, and a word from its last byte. */
+enum { LAYOUT_ROOM = LAYOUT_BYTES + 8 };
+
+typedef struct {
+  /* An event has the layout if its bits under `checked` equal `expected`. */
+  uint8_t checked[LAYOUT_BYTES], expected[LAYOUT_BYTES];
+  /* Where the id is, and then the offset, the duration and each wanted stat that is there. */
+  uint64_t id_bits, bits[TIME_FIELDS + MOST_NUMBERS];
+  uint8_t at[TIME_FIELDS + MOST_NUMBERS];
+  int64_t *column[MOST_NUMBERS];
+  size_t stat_count;
+} Layout;
+
+/* An event's size and the length of its id nearly always settle its layout. */
+INLINE size_t layout_number(const uint8_t *event) {
+  return (size_t)(2 * event[1] + (event[3] >> 7)) % LAYOUT_COUNT;
+}
+
+INLINE int same_64_bytes(const Layout *layout, const uint8_t *event, size_t from) {
+  Pair differs = {0, 0};
+  for (size_t i = from; i < from + 64; i += 16)
+    differs |= (*(const Pair *)(event + i) & *(const Pair *)(layout->checked + i)) ^
+               *(const Pair *)(layout->expected + i);
+  return !(differs[0] | differs[1]);
+}
+
+INLINE Pair load_fields(const Layout *layout, const uint8_t *event, size_t first) {
+  Pair x = {load_word(event + layout->at[first]), load_word(event + layout->at[first + 1])};
+  x &= *(const Pair *)(layout->bits + first);
+  JOIN_PIECES(x);
+  return x;
+}
+
+static void forget(Layout *layout) {
+  memset(layout->checked, 0, LAYOUT_BYTES);
+  memset(layout->expected, 1, LAYOUT_BYTES);
+}
+
+/* Takes `count` bytes that every event of the layout must repeat. */
+static int learn_bytes(Layout *layout, const uint8_t *event, size_t *at, size_t end, size_t count) {
+  if (*at + count > end) return 0;
+  for (; count; count--, ++*at) layout->checked[*at] = 0xff, layout->expected[*at] = event[*at];
+  return 1;
+}
+
+/* Takes a tag and a varint of at most 8 bytes, and gives the bits that hold its value, or 0. */
+static uint64_t learn_varint(Layout *layout, const uint8_t *event, size_t *at, size_t end,
+                             uint8_t tag) {
+  if (event[*at] != tag || !learn_bytes(layout, event, at, end, 1)) return 0;
+  uint64_t bits = 0;
+  for (int i = 0; i < 8 && *at < end; i++) {
+    layout->checked[*at] = 0x80, layout->expected[*at] = event[*at] & 0x80;
+    bits |= (uint64_t)0x7f << 8 * i;
+    if (event[(*at)++] < 0x80) return bits;
+  }
+  return 0;
+}
+
+/* Returns 0 unless the event is as the profiler writes them: id, offset and duration, then stats
+ * that each start with their id, of which the wanted ones hold one integer. */
+static int learn(Layout *layout, const uint8_t *event, Stats stats, uint32_t *seen) {
+  size_t at = 0, end = 2u + event[1];
+  memset(layout, 0, sizeof *layout);
+  if (event[0] != TAG(4, DELIMITED) || end > LAYOUT_BYTES) return 0;
+  learn_bytes(layout, event, &at, end, 2);
+  if (!(layout->id_bits = learn_varint(layout, event, &at, end, TAG(1, VARINT)))) return 0;
+  for (int field = 0; field < TIME_FIELDS; field++) {
+    layout->at[field] = (uint8_t)(at + 1);
+    layout->bits[field] = learn_varint(layout, event, &at, end, TAG(2 + field, VARINT));
+    if (!layout->bits[field]) return 0;
+  }
+  while (at < end) {
+    size_t stat_end = at + 2 + event[at + 1], id_at = at + 3;
+    if (event[at] != TAG(4, DELIMITED) || stat_end > end) return 0;
+    learn_bytes(layout, event, &at, stat_end, 2);
+    uint64_t id = learn_varint(layout, event, &at, stat_end, TAG(1, VARINT));
+    if (!id) return 0;
+    id &= load_word(event + id_at);
+    JOIN_PIECES(id);
+    learn_bytes(layout, event, &id_at, at, at - id_at);
+    for (size_t slot = 0; slot < stats.count; slot++) {
+      if ((uint64_t)stats.ids[slot] != id) continue;
+      if (layout->stat_count == MOST_NUMBERS) return 0;
+      size_t field = TIME_FIELDS + layout->stat_count, value_at = at;
+      uint8_t tag = TAG(event[at] == TAG(STAT_INT64, VARINT) ? STAT_INT64 : STAT_UINT64, VARINT);
+      layout->at[field] = (uint8_t)(at + 1);
+      layout->bits[field] = learn_varint(layout, event, &value_at, stat_end, tag);
+      if (!layout->bits[field] || value_at != stat_end) return 0;
+      layout->column[layout->stat_count++] = number_column(stats, seen, slot);
+    }
+    at = stat_end;
+  }
+  return 1;
+}
+
+/* Reads events that start before `until` and end by `line_end`, for as long as their layouts are
+ * known. `until` must be at least LAYOUT_ROOM before the end of the input. */
+static __attribute__((noinline)) const uint8_t *read_known_events(
+    const uint8_t *event, const uint8_t *until, const uint8_t *line_end, uint64_t timestamp_ps,
+    const Layout *layouts, const RowMap *map, size_t capacity, EventColumns out, size_t *count) {
+  size_t written = *count;
+  while (event < until && written < capacity) {
+    const Layout *layout = layouts + layout_number(event);
+    size_t size = 2u + event[1];
+    PREFETCH((const void *)((uintptr_t)event + 1024));
+    if (!same_64_bytes(layout, event, 0) || size > (size_t)(line_end - event)) break;
+    if (size > 64 && !same_64_bytes(layout, event, 64)) break;
+    uint64_t id = load_word(event + 3) & layout->id_bits;
+    if (id < 1 << 16) id -= (id & 0x7f00) >> 1;
+    else JOIN_PIECES(id);
+    Pair times = load_fields(layout, event, 0);
+    uint64_t start_ps = timestamp_ps + times[0];
+    int32_t row = row_at(*map, id, start_ps + times[1]);
+    if (row >= 0) {
+      for (size_t stat = 0; stat < layout->stat_count; stat += 2) {
+        Pair values = load_fields(layout, event, TIME_FIELDS + stat);
+        layout->column[stat][written] = (int64_t)values[0];
+        if (stat + 1 < layout->stat_count) layout->column[stat + 1][written] = (int64_t)values[1];
+      }
+      out.row[written] = row;
+      out.start_ps[written] = (int64_t)start_ps;
+      out.duration_ps[written++] = (int64_t)times[1];
+    }
+    event += size;
+  }
+  *count = written;
+  return event;
+}
