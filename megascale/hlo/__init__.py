@@ -1,4 +1,4 @@
-"""HLO text or protos, read into one model of modules and instructions. Private."""
+"""Read HLO text or protos into modules and instructions, and count the work that they do."""
 
 from megascale.hlo.dump import Dump, load_dump
 from megascale.hlo.model import Computation, Instruction, Module

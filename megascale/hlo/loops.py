@@ -1,4 +1,4 @@
-"""How many times a loop runs. TPU dumps rarely say, so read it off the counter."""
+"""How many times a loop runs. A TPU dump rarely says, so it is worked out from the counter."""
 
 from megascale.hlo.model import Computation, Instruction, Module
 
@@ -6,7 +6,7 @@ _COPIES = ("copy", "bitcast", "convert", "reshape")
 
 
 def trip_count(module: Module, place: Computation, loop: Instruction) -> int | None:
-    """For `i = a; i < b; i += c`, as `scan` and `fori_loop` make. None for any other loop."""
+    """The turns of a loop like `i = a; i < b; i += c`, as `scan` makes. None for any other."""
     if loop.trip_count is not None:
         return loop.trip_count
     called, state = module.called(loop), _operand(place, loop, 0)
@@ -23,6 +23,7 @@ def trip_count(module: Module, place: Computation, loop: Instruction) -> int | N
         return op.number if op and op.opcode == "constant" else None
 
     def invariant(owner: Computation, op: Instruction | None) -> int | None:
+        """The value of a constant, or of a part of the state that the loop never changes."""
         if op and op.opcode == "constant":
             return op.number
         index = _state_index(owner, op)
@@ -40,11 +41,12 @@ def trip_count(module: Module, place: Computation, loop: Instruction) -> int | N
     stride = invariant(body, others[0]) if len(others) == 1 else None
     if start is None or limit is None or not stride or stride < 0:
         return None
-    return max(0, -(-(limit + (test.direction == "LE") - start) // stride))
+    end = limit + 1 if test.direction == "LE" else limit
+    return max(0, -((start - end) // stride))
 
 
 def _operand(place: Computation, op: Instruction, index: int) -> Instruction | None:
-    """The operand, seen through copies."""
+    """One of an op's operands, or the value that it is a copy of."""
     for _ in range(16):
         found = (
             place.instructions.get(op.operands[index]) if 0 <= index < len(op.operands) else None
@@ -56,5 +58,6 @@ def _operand(place: Computation, op: Instruction, index: int) -> Instruction | N
 
 
 def _state_index(place: Computation, op: Instruction | None) -> int | None:
+    """Which element of the loop's state an op reads, or None if it reads none."""
     whole = _operand(place, op, 0) if op and op.opcode == "get-tuple-element" else None
     return op.number if op and whole and whole.opcode == "parameter" else None

@@ -65,6 +65,11 @@ class Instruction:
         return parse_groups(self.groups).size
 
     @property
+    def runs_computations(self) -> bool:
+        """Whether it runs other computations op by op, which a fusion does not."""
+        return self.opcode in ("while", "call", "conditional")
+
+    @property
     def is_transfer(self) -> bool:
         return self.is_host_transfer and self.opcode in TRANSFER_OPCODES
 
@@ -131,7 +136,7 @@ class Module:
         while pending:
             computation = pending.pop()
             for instruction in computation.instructions.values():
-                if instruction.opcode in ("while", "call", "conditional"):
+                if instruction.runs_computations:
                     for inner in self.called(instruction):
                         if inner.name not in found:
                             found[inner.name] = (computation, instruction)
@@ -147,14 +152,14 @@ class Module:
         return found
 
     def scheduled(self) -> Iterator[tuple[Computation, Instruction]]:
-        """The ops that a profile shows: not those inside fusions."""
+        """The ops that run one after another and show in a profile. A fusion's own are left out."""
         for name in self.callers:
             computation = self.computations[name]
             for instruction in computation.instructions.values():
                 yield computation, instruction
 
     def find(self, name: str) -> tuple[Computation, Instruction] | None:
-        """An instruction anywhere in the module, fusion bodies last."""
+        """Find an instruction by name. Fusion bodies are searched last."""
         for key in (*self.callers, *self.computations):
             computation = self.computations[key]
             if name in computation.instructions:

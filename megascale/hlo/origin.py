@@ -9,9 +9,9 @@ from megascale.hlo.model import Computation, Instruction, Module
 from megascale.model.collective import Origin
 
 _MOST_OPS = 200
-# Their metadata tells of a loop or a literal, not of the data that passes through.
+# These ops' metadata is about a loop or a constant, and not about the data that passes through.
 _PLUMBING = ("get-tuple-element", "tuple", "constant", "after-all", "while", "partition-id")
-# What `scan` adds to count its turns and to stack their results.
+# The scopes of the ops that `scan` adds to count its turns and to stack their results.
 _SCAN_BOOKKEEPING = re.compile(
     r"dynamic_(?:update_)?index_in_dim|while/body/(?:add|sub|dynamic_\w*slice)$"
 )
@@ -20,15 +20,15 @@ _Place = tuple[Computation, Instruction]
 
 
 def origin(module: Module, computation: Computation, op: Instruction) -> Origin:
-    """The op's own metadata, or else the nearest among what feeds it.
+    """The op's own scope and source line, or else those of the nearest op that feeds it.
 
-    The compiler makes `send` ops and their reshapes late, and gives them none.
+    The compiler adds `send` ops and their reshapes late, and gives them no metadata.
     """
     return _nearest(module, (computation, op), _feeders)
 
 
 def collective_origin(module: Module, collective: Rendezvous) -> Origin:
-    """One that sends an argument of the step has no line, so it gets that of its first use."""
+    """Where its data was made. For an argument of the step, where it is first used."""
     send, done = (module.find(collective.op_name(name) or "") for name in ("send", "recv-done"))
     made = origin(module, *send) if send else Origin()
     if made.source or not done:

@@ -5,9 +5,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from megascale.hlo.ici import ici_collective
 from megascale.hlo.loops import trip_count
 from megascale.hlo.model import Computation, Module
 from megascale.hlo.shapes import size_bytes
+from megascale.hlo.work import WorkCounter
 from megascale.model.groups import parse_groups
 from megascale.model.tables.estimate import INSTRUCTIONS
 from megascale.model.tables.schema import from_rows
@@ -16,17 +18,22 @@ from megascale.model.tables.schema import from_rows
 def instructions_table(modules: Sequence[Module]) -> pa.Table:
     rows: list[dict[str, Any]] = []
     for module in modules:
-        runs = _runs(module)
+        runs, counter = _runs(module), WorkCounter(module)
         for computation in module.computations.values():
-            rows += _rows(module, computation, runs.get(computation.name))
+            rows += _rows(module, counter, computation, runs.get(computation.name))
     return from_rows(INSTRUCTIONS, rows)
 
 
-def _rows(module: Module, computation: Computation, runs: int | None) -> Iterator[dict[str, Any]]:
+def _rows(
+    module: Module, counter: WorkCounter, computation: Computation, runs: int | None
+) -> Iterator[dict[str, Any]]:
     # The ops inside a fusion run as one, so they have no place of their own in the schedule.
     scheduled = module.is_scheduled and computation.name in module.callers
     for index, op in enumerate(computation.instructions.values()):
         groups = op.groups or op.attributes.get("_xla_megascale_target", "")
+        work = None
+        if scheduled and not (op.runs_computations or op.is_transfer or ici_collective(op, module)):
+            work = counter.of(computation, op)
         yield {
             "module": module.name,
             "computation": computation.name,
@@ -39,6 +46,8 @@ def _rows(module: Module, computation: Computation, runs: int | None) -> Iterato
             "group_size": parse_groups(groups).size,
             "loop_trips": trip_count(module, computation, op) if op.opcode == "while" else None,
             "per_step": runs,
+            "flops": work.flops if work and work.category != "unknown" else None,
+            "hbm_bytes": work.hbm_bytes if work else None,
             "scope": op.scope or None,
             "source": op.source or None,
         }

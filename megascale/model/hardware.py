@@ -48,10 +48,9 @@ class Link:
     source: str | None = None
     dispute: str | None = None
     nics: int = 1
-    clock_ghz: float | None = None
 
     def wire_ms(self, bytes_per_core: Any) -> Any:
-        """How long every core's bytes take at the full rate. NaN when the link is unknown."""
+        """How long the link needs at its full rate if every core sends so much. NaN if unknown."""
         return bytes_per_core * self.cores * 8e-6 / (self.gbps or math.nan)
 
 
@@ -134,7 +133,7 @@ def _chip_of(name: str) -> str | None:
 def find_link(
     device_type: str | None, traced: int, megacore: bool | None, options: LinkOptions
 ) -> Link:
-    """`traced` devices were seen on a host, which is a lower bound."""
+    """A host's link. `traced` is how many devices were seen on a host, which may have more."""
     chip = _chip_of(options.machine or device_type or "")
     if not chip:
         return _unknown_chip(device_type, traced, options)
@@ -148,24 +147,28 @@ def find_link(
     machine = machines[name]
     usual = machine["devices"] * (2 if split else 1)
     gbps, cores = options.link_gbps or machine.get("link_gbps"), options.cores_per_host or usual
-    basis = f"{name}{'' if named else ', assumed'}"
-    if gbps:
-        link = f"{gbps:g} Gbps a host ({'as given' if options.link_gbps else basis})."
+    basis = name if named else f"{name}, assumed"
+    if options.link_gbps:
+        link = f"{gbps:g} Gbps a host (as given)."
+    elif gbps:
+        link = f"{gbps:g} Gbps a host ({basis})."
     else:
         link = f"No link rate is published for {basis}: give --link-gbps."
-    mode = (" (split mode)" if split else " (megacore)") if facts.get("megacore") else ""
-    sharing = f"{cores} cores send through it{' (as given)' if options.cores_per_host else mode}."
+    mode = ""
+    if options.cores_per_host:
+        mode = " (as given)"
+    elif facts.get("megacore"):
+        mode = " (split mode)" if split else " (megacore)"
     return Link(
         chip=chip,
         machine=name,
         gbps=gbps and float(gbps),
         cores=cores,
         machine_cores=usual,
-        note=f"{link} {sharing}",
+        note=f"{link} {cores} cores send through it{mode}.",
         source=None if options.link_gbps else machine.get("source"),
         dispute=None if options.link_gbps else machine.get("dispute"),
         nics=machine.get("nics", 1),
-        clock_ghz=facts["clock_ghz"],
     )
 
 
@@ -188,7 +191,7 @@ def _unknown_chip(device_type: str | None, traced: int, options: LinkOptions) ->
 
 
 def link_check(size: Array, slack_ms: Array, link: Link) -> dict[str, Array | pa.Array]:
-    """The bandwidth columns. Sizes and slacks are floats, NaN where unknown."""
+    """The columns that hold collectives to the link. Sizes and slacks are NaN where unknown."""
     no_slack = slack_ms < NO_SLACK_MS
     required = size * 8e-6 / np.where(no_slack, np.nan, slack_ms)
     host_required = required * (link.cores if link.gbps else np.nan)

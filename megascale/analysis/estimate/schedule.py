@@ -167,7 +167,7 @@ class Schedule:
             entry = self.ops[index]
             op = entry.op
             entry.inputs = op.operands
-            if op.opcode in ("while", "call", "conditional"):
+            if op.runs_computations:
                 body.events += self._control(index, depth + 1)
             elif op.is_transfer:
                 body.events += self._transfer(index)

@@ -42,9 +42,7 @@ class Timeline:
     def __init__(self, schedule: Schedule, durations: Durations, guess: Guess):
         size = len(schedule.ops)
         self.runs = np.zeros(size)
-        self.waits = np.zeros(size)  # in all, for the transfers that the op starts
-        self.slack = np.zeros(size)  # in all, from the op until the core needs its transfer
-        self.ended = np.zeros(size)  # how many of the op's transfers end within the step
+        self._waits, self._slack, self._ended = ([0.0] * size for _ in range(3))
         # For each loop, the time of one turn. For each conditional, between its extreme branches.
         self.choice_s: dict[int, float] = {}
         self._file, self._guess, self._latency = schedule.module.file, guess, durations.dcn_latency
@@ -58,6 +56,9 @@ class Timeline:
         self._bodies = 0
         for body in schedule.bodies:
             self._walk(body, 1)
+        self.waits = np.array(self._waits)  # in all, for the transfers that the op starts
+        self.slack = np.array(self._slack)  # in all, from the op until the core needs its transfer
+        self.ended = np.array(self._ended)  # how many of the op's transfers end within the step
         self.costs = self.runs * durations.core + self.waits  # what each op adds to the step
         self.step_s = float(self.costs.sum())
 
@@ -96,12 +97,12 @@ class Timeline:
         self._now += busy[body.end] - busy[reached]
 
     def _wait(self, transfer: _Transfer, weight: float) -> float:
-        self.slack[transfer.op] += (self._now - self._dcn_waited - transfer.sent) * weight
-        self.ended[transfer.op] += weight
+        self._slack[transfer.op] += (self._now - self._dcn_waited - transfer.sent) * weight
+        self._ended[transfer.op] += weight
         wait = transfer.ends - self._now
         if wait <= 0:
             return 0
-        self.waits[transfer.op] += wait * weight
+        self._waits[transfer.op] += wait * weight
         self._now = transfer.ends
         return wait
 

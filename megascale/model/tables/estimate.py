@@ -62,6 +62,6 @@ INSTRUCTIONS = public(
         GROUP_SIZE,
         integer("loop_trips", "For a `while`, how many times its body runs. Null if unknown."),
         integer("per_step", "How often it runs in one run of the module. Null if unknown."),
-        *(SCOPE, SOURCE),
+        *(SCOPE, SOURCE, FLOPS, HBM_BYTES),
     ],
 )
