@@ -61,6 +61,10 @@ def _verdict(estimate: DumpEstimate) -> Verdict:
     opening += f", {percent(stall_ms / step['step_ms'])} of it waiting on DCN."
     if stall_ms < MATERIAL * step["step_ms"]:
         return Verdict("healthy", [], f"{opening} DCN should not limit this job.", untested)
+    if estimate.assumes_all_reduce:
+        untested += ["healthy", "bandwidth_bound", "poor_overlap"]
+        message = f"{opening} That is with no overlap, since a one-slice dump has no DCN schedule."
+        return Verdict("undetermined", [], message, untested)
     transfer_ms = sum(_total(row, "transfer_ms") for row in _own(estimate, estimate.collectives))
     rest_ms = step["step_ms"] - stall_ms
     facts = (
@@ -104,6 +108,8 @@ def _named(row: Row) -> str:
 
 def _dcn_findings(estimate: DumpEstimate) -> Iterator[Finding]:
     """A collective waits because its own slack is too short, or because others fill the link."""
+    if estimate.assumes_all_reduce:
+        return
     rows = [row for row in _own(estimate, estimate.collectives) if row["stall_ms"]]
     rows.sort(key=lambda row: -_total(row, "stall_ms"))
     too_short = [row for row in rows if (row["slack_ms"] or 0) < row["transfer_ms"]]
@@ -114,10 +120,10 @@ def _dcn_findings(estimate: DumpEstimate) -> Iterator[Finding]:
         if cost_ms < least_ms:
             continue
         worst = chosen[0]
-        cause = "too little slack" if chosen is too_short else "to queue for the link behind others"
+        cause = "for lack of slack" if chosen is too_short else "because others fill the link"
         evidence = (
-            f"{count(len(chosen), 'DCN collective')} will have {cause}. The costliest,"
-            f" {_named(worst)}, needs {ms(worst['transfer_ms'])} on the link, has"
+            f"{count(len(chosen), 'DCN collective')} will wait {cause}. The costliest,"
+            f" {_named(worst)}, needs the whole link for {ms(worst['transfer_ms'])}, has"
             f" {ms(worst['slack_ms'])} of slack, and waits {ms(worst['stall_ms'])} each time."
         )
         names = [row["name"] for row in chosen]

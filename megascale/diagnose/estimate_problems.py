@@ -80,14 +80,16 @@ def _describe(choice: Choice) -> str:
     dcn = " and sends over DCN" if choice.has_dcn else ""
     if choice.is_loop:
         return (
-            f"The length of the loop {op} is decided at run time. Each turn takes an estimated"
-            f" {ms(choice.each_ms)}{dcn}. For a whole step, give its turns: --runs {choice.op}=N."
+            f"The op {op} loops for a number of turns that is decided at run time. Each turn takes"
+            f" an estimated {ms(choice.each_ms)}{dcn}, and a step with one turn takes"
+            f" {ms(choice.step_ms)}. Give the number of turns: --runs {choice.op}=N."
         )
     assumed = "" if choice.is_decisive else " The estimate takes the slowest."
     return (
-        f"The conditional {op} picks its branch at run time. The slowest branch adds an estimated"
-        f" {ms(choice.each_ms)}{dcn}, and the range covers both cases.{assumed} For the mean step,"
-        f" give the share of runs that take its largest branch: --runs {choice.op}=1/N."
+        f"The op {op} picks a branch at run time. Its slowest branch takes an estimated"
+        f" {ms(choice.each_ms)} longer than its fastest{dcn}, and a step with it takes"
+        f" {ms(choice.step_ms)}.{assumed} If its largest branch runs one time in N, give"
+        f" --runs {choice.op}=1/N for the mean step."
     )
 
 

@@ -98,6 +98,8 @@ def estimate(
         if schedule is main:
             main_load, main_timing = load, timing
             step = _step(load, collectives[-1], ici[-1], scenario) | _times(timing)
+    if step["ici_bytes"] is None and main_timing:
+        step["ici_bytes"] = main_timing.ici_bytes
     memory = dump.sidecars(main.module).memory
     # The memory report is of the batch that was compiled.
     step["hbm_bytes"] = memory.hbm_bytes if memory and scenario.batch == 1 else None

@@ -24,6 +24,7 @@ class Choice:
     is_loop: bool
     source: str
     each_ms: float  # one turn, or the slowest branch less the fastest
+    step_ms: float  # the step with one turn, or with the slowest branch
     has_dcn: bool
     is_decisive: bool  # The step's time can't be given without it.
 
@@ -50,7 +51,8 @@ class StepEstimate:
         # A short loop, such as a binary search, can't change the step much however it ends.
         most_s = each_s * timeline.runs[event.op] * WORST.guess.turns
         is_long = is_loop and most_s > MATERIAL * timeline.step_s
-        return Choice(op.name, is_loop, op.source, each_s * 1e3, has_dcn, has_dcn or bool(is_long))
+        times_ms = each_s * 1e3, timeline.step_s * 1e3
+        return Choice(op.name, is_loop, op.source, *times_ms, has_dcn, has_dcn or bool(is_long))
 
     @property
     def step_ms(self) -> float | None:
@@ -120,6 +122,14 @@ class StepEstimate:
         figures = (flops, peak_s / step_s, moved, moved / chip.hbm_bytes_per_s / step_s)
         return dict(zip(self.TOTALS, map(float, figures), strict=True))
 
+    @property
+    def ici_bytes(self) -> float | None:
+        """For a module with a branch that is not decisive, it counts the branch that was taken."""
+        ops, moves = self.model.schedule.ops, self.model.growth.at(self.scenario.batch).moves
+        sent = np.array([entry.ici.bytes if entry.ici else 0 for entry in ops], float)
+        total = float(np.round(sent * moves) @ self.timeline.runs)
+        return total if self.is_known and np.isfinite(total) else None
+
     def _stall_s(self, timeline: Timeline) -> float:
         return float(timeline.waits[self.model.load.sends].sum())
 
@@ -129,6 +139,9 @@ class StepEstimate:
         load = self.model.load
         if not self.is_known or not load.collectives:
             return []
+        sent = load.traffic.device_bytes * load.per_step
+        if sent[load.is_one_to_one].sum() > sent.sum() / 2:
+            return []  # A pipeline's stages are not copies of each other, so it has no such curve.
         counts = sorted({*_SLICE_COUNTS, load.slices, self.scenario.slices or 1})
         timelines = [self.model.run(replace(self.scenario, slices=n)) for n in counts]
         return [
@@ -157,6 +170,8 @@ class StepEstimate:
         low, high = 1 / 64, float(MOST_BATCH)
         if not hides_dcn(high):
             return None
+        if hides_dcn(low):
+            return low
         while high / low > 1.02:
             middle = (low * high) ** 0.5
             if hides_dcn(middle):

@@ -12,6 +12,7 @@ from megascale.analysis.estimate.scenario import Scenario
 from megascale.analysis.estimate.schedule import Schedule
 from megascale.analysis.estimate.step import StepEstimate
 from megascale.analysis.estimate.timeline import Durations, Guess, Timeline
+from megascale.hlo.origin import origin
 from megascale.model.hardware import Link
 from megascale.model.tables.estimate import COLLECTIVES, ICI, OPS
 from megascale.model.tables.schema import from_columns, from_rows
@@ -74,11 +75,13 @@ def ici_table(schedule: Schedule, step: StepEstimate | None, growth: Array) -> p
     for index, entry in enumerate(schedule.ops):
         if not (found := entry.ici):
             continue
+        # The compiler adds most collectives itself, and gives them no source line.
+        source = found.source or origin(schedule.module, entry.place, entry.op).source
         sizes = {"bytes": found.array_bytes, "wire_bytes": found.bytes}
         rows.append(
             vars(found)
             | {name: size and round(size * growth[index]) for name, size in sizes.items()}
-            | {"per_step": entry.runs, "scope": found.scope or None, "source": found.source or None}
+            | {"per_step": entry.runs, "scope": found.scope or None, "source": source or None}
             | {"time_ms": time_ms[index], "slack_ms": slack_ms[index]}
             | {"exposed_ms": exposed_ms[index]}
         )
