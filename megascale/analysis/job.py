@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
-from megascale.analysis import steps as step_analysis
-from megascale.analysis.steps import Step
+from megascale.analysis.dcn.traffic import Traffic, dcn_traffic
+from megascale.analysis.interruptions import Interruption
+from megascale.analysis.regular import RegularSteps, regular_steps
+from megascale.analysis.steps import Step, core_rows
+from megascale.analysis.strays import Stray, split_strays
 from megascale.model.collective import Collective
 from megascale.model.groups import parse_groups
 from megascale.model.hardware import Link, LinkOptions, find_link
@@ -21,18 +24,18 @@ from megascale.model.topology import Topology
 @dataclass
 class Job:
     hosts: Sequence[HostSummary]
+    strays: list[Stray]  # files that were given, but are not of this capture
     device_type: str | None
     link: Link
     collectives: list[Collective]
     codes: list[Array]  # for each host, from its numbers for collectives to the job's
-    steps: Columns
-    step: Step | None
-    cores_without_step_module: int
+    regular: RegularSteps
 
     @classmethod
     def of(
-        cls, hosts: Sequence[HostSummary], options: LinkOptions, step_module: str | None = None
+        cls, given: Sequence[HostSummary], options: LinkOptions, step_module: str | None = None
     ) -> "Job":
+        hosts, strays = split_strays(given)
         types = Counter(host.device_type for host in hosts if host.device_type)
         device_type = types.most_common(1)[0][0] if types else None
         megacore = next((h.has_megacore for h in hosts if h.has_megacore is not None), None)
@@ -43,19 +46,43 @@ class Job:
             if known is not collective and _detail(collective) > _detail(known):
                 best[collective.key] = collective
         number = {key: code for code, key in enumerate(best)}
-        program = step_analysis.step_program(hosts, step_module)
-        steps, others = step_analysis.whole_steps(hosts, program)
-        sizes_known = all(collective.bytes is not None for collective in best.values())
         return cls(
             hosts=hosts,
+            strays=strays,
             device_type=device_type,
             link=find_link(device_type, traced, megacore, options),
             collectives=list(best.values()),
             codes=[np.array([number[c.key] for c in h.collectives], np.int32) for h in hosts],
-            steps=steps,
-            step=step_analysis.mean_step(steps, program.module if program else "", sizes_known),
-            cores_without_step_module=others,
+            regular=regular_steps(hosts, step_module),
         )
+
+    @property
+    def steps(self) -> Columns:
+        """A row for each regular step of each core."""
+        return self.regular.steps
+
+    @property
+    def interruptions(self) -> list[Interruption]:
+        return self.regular.interruptions
+
+    @cached_property
+    def step(self) -> Step | None:
+        step = self.regular.mean
+        if not step or step.dcn_bytes is None:
+            return step
+        if np.isnan(self.sizes).any():
+            return replace(step, dcn_bytes=None)
+        return replace(
+            step,
+            dcn_bytes=step.dcn_bytes * self.traffic.device_share,
+            host_dcn_bytes=step.dcn_bytes * self.traffic.host_share,
+        )
+
+    @cached_property
+    def traffic(self) -> Traffic:
+        totals = self.stacked("totals", ["collective", "occurrences"])
+        runs = np.bincount(totals["collective"], totals["occurrences"], len(self.collectives))
+        return dcn_traffic(self.collectives, runs, self.topology)
 
     @property
     def names(self) -> list[str]:
@@ -81,7 +108,10 @@ class Job:
 
     @property
     def is_whole(self) -> bool:
-        return len(self.hosts) >= (self.topology.host_count or 2)
+        """Whether every host of the job is in the capture, as far as can be told."""
+        if self.topology.host_count:
+            return len(self.hosts) >= self.topology.host_count
+        return len(self.hosts) > 1 and not self.strays
 
     @property
     def hosts_with_untraced_cores(self) -> list[HostSummary]:
@@ -102,20 +132,18 @@ class Job:
     @cached_property
     def _step_rows(self) -> dict[tuple[int, int], Array]:
         hosts, cores = self.steps["host"], self.steps["core"]
-        return {
-            (int(hosts[r[0]]), int(cores[r[0]])): r for r in step_analysis.core_rows(self.steps)
-        }
+        return {(int(hosts[r[0]]), int(cores[r[0]])): r for r in core_rows(self.steps)}
 
     @property
     def stepping_cores(self) -> list[tuple[int, int]]:
-        """The (host, core) pairs that have a whole step."""
+        """The (host, core) pairs that have a regular step."""
         return list(self._step_rows)
 
     def core_steps(self, host: int, core: int) -> Columns:
         return arrays.select(self.steps, self._step_rows.get((host, core), slice(0)))
 
     def detailed_steps(self, host: int, core: int) -> Columns:
-        """The core's whole steps whose occurrences and transfers were all kept."""
+        """The core's regular steps whose occurrences and transfers were all kept."""
         steps, window = self.core_steps(host, core), self.hosts[host].detail_window_ps
         if not window:
             return steps

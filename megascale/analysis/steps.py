@@ -1,6 +1,5 @@
-"""Cut each core's runs into whole steps, and split each step into parts that sum exactly."""
+"""Cut each core's runs into steps, and split each step into five parts that sum exactly."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
-from megascale._common.errors import InputError
+from megascale.analysis.step_module import step_rows
 from megascale.model.collective import Program
 from megascale.model.summary import HostSummary
 from megascale.model.tables.schema import as_views
@@ -17,11 +16,14 @@ from megascale.model.tables.summary import STEP_PARTS
 
 MATERIAL = 0.05  # of the step: a cost that is large enough to be the verdict
 PART_COLUMNS = tuple(f"{part}_ps" for part in STEP_PARTS)
+_SUMMED = (*PART_COLUMNS[:-1], "barrier_ps", "sent_bytes")
+
+Core = tuple[int, int]  # the host's place in the job, and the number of the core's plane
 
 
 @dataclass(frozen=True)
 class Step:
-    """The mean whole step, over every core."""
+    """The regular step: the mean over every core, without one-off pauses and rare modules."""
 
     count: int
     step_ms: float
@@ -32,72 +34,107 @@ class Step:
     idle_ms: float
     module: str
     stdev_ms: float | None  # between steps; None with only one
-    dcn_bytes: float | None  # sent by one device; None if a collective's size is unknown
+    dcn_bytes: float | None  # sent by the busiest device; None if a collective's size is unknown
+    host_dcn_bytes: float | None = None  # sent by the busiest host
+    basis: str = "start_to_start"  # or "run", which leaves out the time between runs
+    barrier_ms: float = 0.0  # the part of idle_ms spent in barrier-cores
+    uncertainty_ms: float | None = None  # the standard error of step_ms; None with only one step
 
 
-def step_program(hosts: Sequence[HostSummary], wanted: str | None) -> Program | None:
-    """The module with the most device time, or the one asked for."""
-    time: Counter[Program] = Counter()
-    for host in hosts:
-        time.update(dict(zip(host.programs, _device_time(host).tolist(), strict=True)))
-    ranked = [program for program, _ in time.most_common()]
-    if wanted is None:
-        return ranked[0] if ranked else None
-    for p in ranked:
-        if wanted in (p.module, p.program_id, f"{p.module}({p.program_id})", p.module[4:]):
-            return p
-    names = ", ".join(list(dict.fromkeys(p.module for p in ranked))[:12])
-    raise InputError("--step-module", f"no module named {wanted} ran", f"These did: {names}.")
+@dataclass(frozen=True)
+class Spans:
+    """Two ways to cut the same runs. Both tables are CORE_STEPS, by host, core and time."""
+
+    # From each start of the step's module to the next. A core's first has `step` -1: its start
+    # may be cut off, so it only shows what happened between the first two runs.
+    start_to_start: Columns
+    whole_runs: Columns  # each run that the capture holds from its start to its end
+    cores_without_module: int
 
 
-def _device_time(host: HostSummary, rows: Array | slice = slice(None)) -> Array:
-    runs = host.tables["runs"]
-    return np.bincount(runs["program"][rows], runs["duration_ps"][rows], len(host.programs))
-
-
-def whole_steps(hosts: Sequence[HostSummary], program: Program | None) -> tuple[Columns, int]:
-    """A row for each core's step, by host, core and time; and how many cores ran no such module."""
-    parts, others = [], 0
-    for index, host in enumerate(hosts if program else ()):
-        same_name = np.array([bool(program and p.module == program.module) for p in host.programs])
+def cut_steps(hosts: Sequence[HostSummary], module: Program | None) -> Spans:
+    steps, whole_runs, without, recompiled = [], [], 0, False
+    numbers: dict[Program, int] = {}
+    for index, host in enumerate(hosts):
+        compilations = np.array([numbers.setdefault(p, len(numbers)) for p in host.programs], int)
         for core, rows in arrays.groups(host.tables["runs"]["core"]).items():
-            # Each slice may compile the module for itself, and so have an id of its own for it.
-            time = _device_time(host, rows) * same_name
-            own = host.programs.index(program) if program in host.programs else -1
-            code = own if own >= 0 and time[own] else int(time.argmax())
-            if not time[code]:
-                others += 1
+            runs = arrays.select(host.tables["runs"], rows)
+            marks = step_rows(host, runs, module) if module else rows[:0]
+            if not len(marks):
+                without += 1
                 continue
-            steps = _core_steps(arrays.select(host.tables["runs"], rows), code)
-            size = arrays.rows_of(steps)
-            parts.append(steps | {"host": np.full(size, index), "core": np.full(size, core)})
-    return as_views(CORE_STEPS, arrays.concat(parts)), others
+            runs |= {
+                "host": np.full(len(rows), index),
+                "core": np.full(len(rows), core),
+                "compilation": compilations[runs["program"]],
+                "run_end_ps": runs["start_ps"] + runs["duration_ps"],
+                "ici_at_start_ps": runs["ici_ps"],
+            }
+            recompiled |= len(np.unique(runs["program"][marks])) > 1
+            steps.append(_start_to_start(runs, marks))
+            whole_runs.append(_whole_runs(host, runs, marks))
+    tables = [as_views(CORE_STEPS, arrays.concat(parts)) for parts in (steps, whole_runs)]
+    if not recompiled:  # each slice may have its own id for the one compilation
+        tables = [table | {"compilation": np.zeros_like(table["step"])} for table in tables]
+    return Spans(tables[0], tables[1], without)
 
 
-def _core_steps(runs: Columns, program: int) -> Columns:
-    marks = np.flatnonzero(runs["program"] == program)[1:]  # the first may be clipped
+def _start_to_start(runs: Columns, marks: Array) -> Columns:
     first, last = marks[:-1], marks[1:]
-    whole = runs["unknown"][last] == runs["unknown"][first]
-    first, last = first[whole], last[whole]
-    ends = runs["start_ps"] + runs["duration_ps"]
-    gaps = np.maximum(runs["start_ps"][1:] - np.maximum.accumulate(ends)[:-1], 0)
+    known = np.flatnonzero(runs["unknown"][last] == runs["unknown"][first])
+    first, last = first[known], last[known]
+    gaps = np.maximum(runs["start_ps"][1:] - np.maximum.accumulate(runs["run_end_ps"])[:-1], 0)
     totals = runs | {"step_ps": runs["start_ps"], "launch_gap_ps": arrays.running_total(gaps)}
-    names = ("step_ps", *PART_COLUMNS[:-1], "launch_gap_ps", "sent_bytes")
-    steps = {name: totals[name][last] - totals[name][first] for name in names}
-    steps["idle_ps"] = steps["step_ps"] - sum(steps[name] for name in PART_COLUMNS[:-1])
-    starts = {"start_ps": runs["start_ps"][first], "run_end_ps": ends[first]}
-    return (
-        steps | starts | {"step": np.flatnonzero(whole), "ici_at_start_ps": runs["ici_ps"][first]}
-    )
+    names = ("step_ps", "launch_gap_ps", *_SUMMED)
+    times = {name: totals[name][last] - totals[name][first] for name in names}
+    return _rows(runs, first, times | {"step": known - 1})
+
+
+def _whole_runs(host: HostSummary, runs: Columns, marks: Array) -> Columns:
+    """Only a core's very first and last runs can be cut. A cut run has fewer ops than the rest."""
+    ops, start, end = (runs[name][marks] for name in ("run_ops", "start_ps", "run_end_ps"))
+    inner = (marks > 0) & (marks < arrays.rows_of(runs) - 1)
+    whole = inner | (ops >= (ops[inner].min() if inner.any() else ops.max()))
+    if host.start_ns:
+        whole &= start > 0
+    if host.start_ns and host.stop_ns:
+        whole &= end // 1000 < host.stop_ns - host.start_ns - 1
+    rows = marks[whole & (ops > 0) & (runs["run_unknown"][marks] == 0)]
+    times = {name: runs[f"run_{name}"][rows] for name in _SUMMED}
+    times |= {"step_ps": runs["duration_ps"][rows], "launch_gap_ps": np.zeros_like(rows)}
+    return _rows(runs, rows, times | {"step": np.arange(len(rows))})
+
+
+def _rows(runs: Columns, first: Array, times: Columns) -> Columns:
+    """Add what is known of the run with which each step starts. Idle time is what is left over."""
+    names = ("host", "core", "compilation", "start_ps", "run_end_ps", "ici_at_start_ps")
+    idle = times["step_ps"] - sum(times[name] for name in PART_COLUMNS[:-1])
+    of_run = {name: runs[name][first] for name in (*names, "run_barrier_ps")}
+    return times | of_run | {"idle_ps": idle}
+
+
+def core_numbers(steps: Columns) -> Array:
+    """For each row, a number from 0 up that the rows of one core share."""
+    return np.unique(steps["host"] * 2**20 + steps["core"], return_inverse=True)[1]
 
 
 def core_rows(steps: Columns) -> list[Array]:
     """The rows of each core in turn."""
-    starts = arrays.run_starts(steps["host"] * 2**20 + steps["core"])
-    return np.split(np.arange(arrays.rows_of(steps)), starts[1:]) if len(starts) else []
+    return list(arrays.groups(core_numbers(steps)).values())
 
 
-def mean_step(steps: Columns, module: str, sizes_known: bool) -> Step | None:
+def lower_medians(groups: Array, values: Array) -> Array:
+    """For each row, the median of its group's values. Of two in the middle, it is the lower.
+
+    Pauses only add time, so the lower one is the likelier to be usual.
+    """
+    _, place, counts = np.unique(groups, return_inverse=True, return_counts=True)
+    middle = arrays.running_total(counts)[:-1] + (counts - 1) // 2
+    return values[np.lexsort((values, place))][middle][place]
+
+
+def mean_step(steps: Columns, module: str, basis: str, uncertainty_ms: float | None) -> Step | None:
+    """Its `dcn_bytes` are by XProf's formula, which the job then corrects."""
     cores = core_rows(steps)
     if not cores:
         return None
@@ -108,6 +145,9 @@ def mean_step(steps: Columns, module: str, sizes_known: bool) -> Step | None:
         step_ms=sum(parts.values()),
         module=module,
         stdev_ms=float(np.sqrt(np.median(variances))) / 1e9 if variances else None,
-        dcn_bytes=float(steps["sent_bytes"].mean()) if sizes_known else None,
+        dcn_bytes=float(steps["sent_bytes"].mean()),
+        basis=basis,
+        barrier_ms=float(steps["barrier_ps"].mean()) / 1e9,
+        uncertainty_ms=uncertainty_ms,
         **parts,
     )

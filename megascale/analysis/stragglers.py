@@ -1,5 +1,10 @@
-"""Find hosts that compute or launch later than their peers. This needs no common clock."""
+"""Find hosts that compute or launch later than their peers.
 
+The others wait for such a host in their collectives or in barrier-cores, so waits say little about
+who is late. Only each core's own work is compared, which needs no common clock.
+"""
+
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,12 +12,15 @@ import numpy as np
 from megascale._common import arrays
 from megascale._common.arrays import Array
 from megascale.analysis.job import Job
-from megascale.analysis.steps import MATERIAL
+from megascale.analysis.steps import MATERIAL, core_rows
+from megascale.analysis.workload import Speeds, compare_speeds
 
 # A host must be late in most of its steps: a low quantile ignores pauses that come and go.
 _USUAL = 0.25
 _NOTICEABLE = 0.015  # of the step
 _FEWEST_STEPS = 2
+_FEWEST_PAUSES = 3  # any host can happen to pause twice
+_BY_CHANCE = 0.005
 
 
 @dataclass(frozen=True)
@@ -30,7 +38,7 @@ class Straggler:
 
 @dataclass(frozen=True)
 class Pauses:
-    """Late steps that belong to no one host."""
+    """Late launches that can't be put down to one host."""
 
     count: int
     hosts: int
@@ -40,9 +48,10 @@ class Pauses:
 
 @dataclass(frozen=True)
 class Lateness:
-    stragglers: list[Straggler]
+    stragglers: list[Straggler]  # the latest first
     pauses: Pauses | None
-    tested: bool  # whether there were hosts and steps enough to compare
+    speeds: Speeds
+    compared: bool  # whether there were hosts and runs enough to compare
 
     @property
     def is_of_a_slice(self) -> bool:
@@ -50,68 +59,103 @@ class Lateness:
         return len(self.stragglers) > 1 and self.stragglers[0].cause == "untraced_chip"
 
 
-@dataclass(frozen=True)
-class _Core:
-    host: int
-    core: int
-    parts: Array  # rows: compute and launch gap; columns: steps
-
-
 def find_lateness(job: Job) -> Lateness:
-    """Waiting in a collective is what the others do, so only a core's own work is compared."""
-    cores = []
-    for host, core in job.stepping_cores:
-        steps = job.core_steps(host, core)
-        if arrays.rows_of(steps) >= _FEWEST_STEPS:
-            cores.append(
-                _Core(host, core, np.stack([steps["compute_ps"], steps["launch_gap_ps"]]) / 1e9)
-            )
-    if len(cores) < 2 or not job.step:
-        return Lateness([], None, False)
-    step_ms, hosts = job.step.step_ms, np.array([core.host for core in cores])
-    usual = np.array([np.quantile(c.parts, _USUAL, axis=1, method="lower") for c in cores])
-    middle = np.array([np.median(core.parts, axis=1) for core in cores])
-    own_work = np.concatenate([c.parts.sum(axis=0) - np.median(c.parts.sum(axis=0)) for c in cores])
-    noise_ms = 1.5 * float(np.median(np.abs(own_work)))
-    alone = len(set(hosts.tolist())) == 1
-    found, late = [], {}
+    speeds = compare_speeds(job)
+    if not job.step:
+        return Lateness([], None, speeds, False)
+    step_ms = job.step.step_ms
+    late, pauses, launches_compared = _late_launches(job, step_ms)
+    found = [s for s in (*_slow_chips(speeds), *late) if s.excess_ms > _NOTICEABLE * step_ms]
+    found.sort(key=lambda straggler: -straggler.excess_ms)
+    stragglers = [s for s in found if s.excess_ms >= MATERIAL * step_ms]
+    if not stragglers:
+        stragglers = _held_slice(job, step_ms)
+    # Hosts that differ by little are noise when there are several, with none standing out.
+    if not stragglers and (len(found) < 2 or found[0].excess_ms > 2 * found[1].excess_ms):
+        stragglers = found[:1]
+    compared = launches_compared and speeds.least_seen_ms is not None
+    return Lateness(stragglers, pauses, speeds, compared)
+
+
+def _slow_chips(speeds: Speeds) -> list[Straggler]:
+    found = []
+    for host, rows in arrays.groups(np.array([s.core[0] for s in speeds.slow], int)).items():
+        own = [speeds.slow[row] for row in rows]
+        worst = max(own, key=lambda slow: slow.excess_ms)
+        straggler = Straggler(
+            host=host,
+            cause="slow_chip",
+            cores=[slow.core[1] for slow in own if slow.excess_ms > worst.excess_ms / 2],
+            own_ms=worst.compute_ms,
+            peers_ms=worst.compute_ms - worst.excess_ms,
+            excess_ms=worst.excess_ms,
+            late_steps=worst.slow_runs,
+            steps=worst.runs,
+            is_steady=True,
+        )
+        found.append(straggler)
+    return found
+
+
+def _late_launches(job: Job, step_ms: float) -> tuple[list[Straggler], Pauses | None, bool]:
+    """The late hosts, the pauses that are no one host's, and whether hosts could be compared."""
+    table = job.regular.gaps
+    by_core = [rows for rows in core_rows(table) if len(rows) >= _FEWEST_STEPS]
+    if len(by_core) < 2:
+        return [], None, False
+    # Time in barrier-cores is spent waiting for another core, wherever the trace puts it.
+    own_ms = np.minimum(table["launch_gap_ps"], table["idle_ps"] - table["barrier_ps"]) / 1e9
+    gaps = [own_ms[rows] for rows in by_core]
+    hosts, cores = (table[name][[rows[0] for rows in by_core]] for name in ("host", "core"))
+    usual = np.array([np.quantile(own, _USUAL, method="lower") for own in gaps])
+    middle = np.array([np.quantile(own, 0.5, method="lower") for own in gaps])
+    spread = np.concatenate(
+        [np.abs(own - median) for own, median in zip(gaps, middle, strict=True)]
+    )
+    noise_ms = 1.5 * float(np.median(spread))
+    alone = hosts[0] == hosts[-1]
+    found, pausing = [], {}
     for host, rows in arrays.groups(hosts).items():
         # One host's chips can still be compared with each other.
         peers = rows if alone else np.flatnonzero(hosts != host)
-        base = np.quantile(usual[peers], 0.5, axis=0, method="lower")
-        normal = np.quantile(middle[peers], 0.5, axis=0, method="lower")
-        steady = (usual[rows] - base).sum(axis=1)
-        is_steady = steady.max() > max(_NOTICEABLE * step_ms, 2 * noise_ms)
-        over = [cores[row].parts.sum(axis=0) - normal.sum() for row in rows.tolist()]
-        worst = int(np.argmax(steady if is_steady else [excess.mean() for excess in over]))
-        pause = over[worst] > max(2 * _NOTICEABLE * step_ms, 6 * noise_ms)
-        mean = cores[rows[worst]].parts.mean(axis=1)
-        part = int(np.argmax(usual[rows[worst]] - base if is_steady else mean - normal))
-        slow = rows[steady > steady.max() / 2] if is_steady else rows[worst : worst + 1]
-        excess = np.median(over[worst]) if is_steady else over[worst].mean()
+        normal_ms = float(np.quantile(middle[peers], 0.5, method="lower"))
+        steady = usual[rows] - np.quantile(usual[peers], 0.5, method="lower")
+        is_steady = bool(steady.max() > max(_NOTICEABLE * step_ms, 2 * noise_ms))
+        if is_steady:
+            lag, least_ms = steady, steady.max() / 2
+        else:
+            normal_ms = min(normal_ms, float(middle[rows].min()))
+            lag = np.array([gaps[row].mean() - normal_ms for row in rows])
+            least_ms = max(2 * _NOTICEABLE * step_ms, 6 * noise_ms)
+        worst = rows[lag.argmax()]
+        over = gaps[worst] - normal_ms
+        excess_ms = np.median(over) if is_steady else _regular_mean(job, by_core[worst], over)
         described = Straggler(
             host=host,
-            cause=("slow_chip", "late_launch")[part],
-            cores=[cores[row].core for row in slow.tolist()],
-            own_ms=float(mean[part]),
-            peers_ms=float(normal[part]),
-            excess_ms=max(float(excess), 0.0),
-            late_steps=int((over[worst] > steady.max() / 2).sum() if is_steady else pause.sum()),
-            steps=len(pause),
-            is_steady=bool(is_steady),
+            cause="late_launch",
+            cores=cores[rows[lag >= min(lag.max(), lag.max() / 2)]].tolist(),
+            own_ms=normal_ms + float(excess_ms),
+            peers_ms=normal_ms,
+            excess_ms=max(float(excess_ms), 0.0),
+            late_steps=int((over > least_ms).sum()),
+            steps=len(over),
+            is_steady=is_steady,
         )
         if is_steady:
             found.append(described)
-        elif pause.any():
-            late[host] = (described, over[worst][pause])
-    if not alone and (repeater := _repeater(late, len(job.hosts))) is not None:
-        found.append(late.pop(repeater)[0])
-    found.sort(key=lambda straggler: -straggler.excess_ms)
-    # Hosts that differ by little are noise when there are several, with none standing out.
-    clear = [s for s in found if s.excess_ms >= MATERIAL * step_ms]
-    alone_in_it = len(found) == 1 or (found and found[0].excess_ms > 2 * found[1].excess_ms)
-    stragglers = clear or _held_slice(job, step_ms) or found[: bool(alone_in_it)]
-    return Lateness(stragglers, _pauses(late), not alone)
+        elif described.late_steps:
+            pausing[host] = (described, over[over > least_ms])
+    if not alone and (repeater := _repeater(pausing, len(job.hosts))) is not None:
+        found.append(pausing.pop(repeater)[0])
+    return found, _pauses(job, pausing, step_ms), not alone
+
+
+def _regular_mean(job: Job, rows: Array, over_ms: Array) -> float:
+    """The mean of one core's `rows` of gaps over the regular steps, which hold whole cycles."""
+    gaps = arrays.select(job.regular.gaps, rows)
+    steps = job.core_steps(int(gaps["host"][0]), int(gaps["core"][0]))
+    regular = np.isin(gaps["start_ps"], steps["start_ps"])
+    return float(over_ms[regular].mean() if regular.any() else over_ms.mean())
 
 
 def _held_slice(job: Job, step_ms: float) -> list[Straggler]:
@@ -156,21 +200,33 @@ def _held_slice(job: Job, step_ms: float) -> list[Straggler]:
     ]
 
 
-def _repeater(late: dict[int, tuple[Straggler, Array]], hosts: int) -> int | None:
+def _repeater(pausing: dict[int, tuple[Straggler, Array]], hosts: int) -> int | None:
     """A host that is late only now and then is still a straggler, if chance can't explain it."""
-    counts = {host: len(pauses) for host, (_, pauses) in late.items()}
-    host = max(counts, key=counts.__getitem__, default=None)
-    if host is None or counts[host] < 0.9 * sum(counts.values()):
+    host = max(pausing, key=lambda host: pausing[host][1].sum(), default=None)
+    if host is None:
         return None
-    return host if counts[host] >= 4 and hosts ** (1.0 - counts[host]) < 0.005 else None
+    # Any host may have short pauses of its own, so only those of a like length are counted.
+    usual_ms = np.median(pausing[host][1])
+    counts = {h: int((lengths > 0.6 * usual_ms).sum()) for h, (_, lengths) in pausing.items()}
+    own, total = counts[host], sum(counts.values())
+    if own < _FEWEST_PAUSES or own < 0.6 * total:
+        return None
+    # The Chernoff bound on the chance that some host gets so many of the pauses.
+    share, fair = own / total, 1 / hosts
+    if share == 1:
+        return host
+    surprise = share * math.log(share / fair) + (1 - share) * math.log((1 - share) / (1 - fair))
+    return host if hosts * math.exp(-total * surprise) < _BY_CHANCE else None
 
 
-def _pauses(late: dict[int, tuple[Straggler, Array]]) -> Pauses | None:
-    if not late:
+def _pauses(job: Job, pausing: dict[int, tuple[Straggler, Array]], step_ms: float) -> Pauses | None:
+    if not pausing:
         return None
-    lengths = np.concatenate([pauses for _, pauses in late.values()])
-    per_step = sum(pauses.sum() / host.steps for host, pauses in late.values())
-    # Pauses of several hosts in one step overlap, so a step loses no more than the longest.
+    lengths = np.concatenate([pauses for _, pauses in pausing.values()])
+    per_step_ms = sum(pauses.sum() / host.steps for host, pauses in pausing.values())
+    # Pauses of several hosts in one step overlap, so a step loses no more than the longest. Nor
+    # would the mean step get shorter than the shortest one seen.
+    most_ms = min(lengths.max(), step_ms - job.steps["step_ps"].min() / 1e9)
     return Pauses(
-        len(lengths), len(late), float(lengths.mean()), float(min(per_step, lengths.max()))
+        len(lengths), len(pausing), float(lengths.mean()), float(min(per_step_ms, most_ms))
     )

@@ -3,10 +3,11 @@
 This is the one place that knows which analysis feeds which. No analysis sees this object.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 
 from megascale._common.arrays import Array, Columns
@@ -19,12 +20,12 @@ from megascale.analysis.dcn.rates import Rates, link_rates
 from megascale.analysis.dcn.slow_hosts import SlowLink, find_slow_links
 from megascale.analysis.dcn.usage import Usage, collective_usage, concurrent_gbps
 from megascale.analysis.ici.collectives import ici_table
-from megascale.analysis.job import Job
+from megascale.analysis.job import Job, step_of
 from megascale.analysis.means import known_mean
-from megascale.analysis.replay.sampling import Core
 from megascale.analysis.replay.whatif import Change, Replayer
-from megascale.analysis.steps import MATERIAL
-from megascale.analysis.stragglers import Lateness, find_lateness
+from megascale.analysis.steps import MATERIAL, Core
+from megascale.analysis.stragglers import Lateness, Straggler, find_lateness
+from megascale.analysis.workload import UnevenWork, find_uneven_work
 
 
 @dataclass
@@ -42,6 +43,21 @@ class Measurements:
     @cached_property
     def lateness(self) -> Lateness:
         return find_lateness(self.job)
+
+    @cached_property
+    def uneven_work(self) -> UnevenWork | None:
+        if not self.job.step:
+            return None
+        slow = {found.core for found in self.lateness.speeds.slow}
+        return find_uneven_work(self.job, self.clocks, slow, MATERIAL / 2 * self.job.step.step_ms)
+
+    @cached_property
+    def outside_barrier_ms(self) -> float:
+        """The wait in barrier-cores that even the last captured core has: it is for another."""
+        job = self.job
+        waits = (job.core_steps(*core)["barrier_ps"].mean() for core in job.stepping_cores)
+        pauses = self.lateness.pauses  # captured hosts that take turns to pause explain as much
+        return max(float(min(waits, default=0)) / 1e9 - (pauses.per_step_ms if pauses else 0), 0)
 
     @cached_property
     def _links(self) -> tuple[list[SlowLink], bool]:
@@ -81,6 +97,30 @@ class Measurements:
         return (found and self.replayer.gain_ms(Change(slow_links=found))) or 0.0
 
     @cached_property
+    def all_faults_cost_ms(self) -> float:
+        """What fixing every late host and every slow link would return."""
+        late, links = self.lateness.stragglers, self.slow_links
+        if not late or not links:
+            return self.straggler_cost_ms + self.slow_link_cost_ms
+        return self.replayer.gain_ms(Change(stragglers=late, slow_links=links)) or 0.0
+
+    def fault_costs_ms(self, faults: Sequence[Straggler | SlowLink]) -> tuple[float, float]:
+        """What fixing these would return now, and what it would once the other faults are fixed.
+
+        One fault can hide behind another, so that fixing it alone returns nothing.
+        """
+        late, links = self.lateness.stragglers, self.slow_links
+
+        def gain_ms(chosen: bool) -> float:
+            change = Change(
+                stragglers=[found for found in late if (found in faults) == chosen],
+                slow_links=[found for found in links if (found in faults) == chosen],
+            )
+            return self.replayer.gain_ms(change) or 0.0
+
+        return gain_ms(True), max(self.all_faults_cost_ms - gain_ms(False), 0.0)
+
+    @cached_property
     def stalls(self) -> Columns:
         return occurrence_stalls(self.job, self.network, self.clocks)
 
@@ -90,9 +130,16 @@ class Measurements:
 
     @cached_property
     def peer_late_ms(self) -> Array:
-        """Each collective's mean wait for a peer that had not sent yet."""
-        found, size = self.stalls, len(self.job.collectives)
-        return known_mean(found["collective"], found["peer_late_ps"], size) / 1e9
+        """Each collective's mean wait for a peer that had not sent yet, interruptions aside."""
+        job, late_ps = self.job, self.stalls["peer_late_ps"]
+        if job.interruptions:
+            regular = [
+                step_of(job.core_occurrences(host, core)["start_ps"], job.core_steps(host, core))
+                for host, summary in enumerate(job.hosts)
+                for core in sorted(summary.cores)
+            ]
+            late_ps = np.where(np.concatenate(regular) >= 0, late_ps, np.nan)
+        return known_mean(self.stalls["collective"], late_ps, len(job.collectives)) / 1e9
 
     @cached_property
     def concurrent_gbps(self) -> Array:

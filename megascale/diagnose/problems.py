@@ -1,22 +1,69 @@
 """Problems that only show when the hosts are seen together."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 
 from megascale._common.text import count
-from megascale._common.units import listing
+from megascale._common.units import listing, ms
 from megascale.analysis.dcn.network import typical
 from megascale.analysis.job import Job
+from megascale.analysis.steps import MATERIAL
+from megascale.analysis.strays import Stray
 from megascale.diagnose.measurements import Measurements
 from megascale.model.collective import Collective
 from megascale.model.hardware import Link
 from megascale.model.problems import Problem
 
+_DIFFERENCES = {
+    "programs": "ran other program ids",
+    "devices": "lists other devices in its collectives",
+    "pace": "has steps of another length",
+}
+
 
 def job_problems(measured: Measurements) -> list[Problem]:
     job = measured.job
     found = [*_missing(job), *size_problems(job.collectives, job.link), *_doubts(measured)]
-    return [Problem(kind, None, message) for kind, message in found]
+    found += straggler_doubts(measured)
+    return [*map(_stray, job.strays), *(Problem(kind, None, message) for kind, message in found)]
+
+
+def _stray(stray: Stray) -> Problem:
+    untested = "If a host of the job is missing in its place, a straggler can't be ruled out."
+    if stray.copy_of:
+        said = f"{stray.host} is the same host as {stray.copy_of}, and was left out. {untested}"
+        return Problem("duplicate_host", stray.file, f"{said} Delete the copy.")
+    ways = [_DIFFERENCES[way] for way in stray.differences if way != "time"]
+    if stray.later_s is not None:
+        when = "after" if stray.later_s > 0 else "before"
+        apart = timedelta(seconds=round(abs(stray.later_s)))
+        ways.insert(0, f"was captured {apart} (h:mm:ss) {when} the others")
+    said = f"{stray.host} is from another run, and was left out: it {listing(ways, 4)}."
+    return Problem("other_run", stray.file, f"{said} {untested} Copy that host's file again.")
+
+
+def straggler_doubts(measured: Measurements) -> Iterator[tuple[str, str]]:
+    """Why the hosts that were compared may still hide a straggler."""
+    step, lateness = measured.job.step, measured.lateness
+    if not step:
+        return
+    material_ms, least_ms = MATERIAL * step.step_ms, lateness.speeds.least_seen_ms or 0
+    if least_ms > 2 * material_ms > 0 and not lateness.stragglers:
+        needed = math.ceil(lateness.speeds.runs * (least_ms / material_ms / 2) ** 2) + 2
+        yield (
+            "noisy_compute",
+            f"Compute varies so much that a slow chip would show only from {ms(least_ms)} a step."
+            f" If the load moves between chips, profile about {needed} steps to rule one out.",
+        )
+    pauses = lateness.pauses
+    if pauses and pauses.hosts == 1 < len(measured.job.hosts) and pauses.per_step_ms >= material_ms:
+        yield (
+            "few_pauses",
+            f"One host has the only {count(pauses.count, 'pause')} in the capture, which is too few"
+            " to tell a late host from chance. Profile twice as many steps.",
+        )
 
 
 def _missing(job: Job) -> Iterator[tuple[str, str]]:
@@ -37,14 +84,22 @@ def _missing(job: Job) -> Iterator[tuple[str, str]]:
     if not job.step:
         yield (
             "no_whole_step",
-            "No core has a whole step: that takes three starts of the step's module, with no"
-            " dropped buffer between the last two. Profile at least 4 steps.",
+            "The capture holds no whole run of a module: each one is cut off by the capture's"
+            " edge or by dropped buffers. Profile at least 4 steps.",
         )
-    elif job.cores_without_step_module:
+        return
+    if job.step.basis == "run":
+        yield (
+            "runs_only",
+            f"The capture has no regular step from one start of {job.step.module} to the next, so"
+            " the step is the module's own run. That can't show the time between runs:"
+            " launch gaps, input and other modules. Profile at least 4 steps to see those.",
+        )
+    if job.regular.cores_without_module:
         yield (
             "modules_differ",
-            f"{count(job.cores_without_step_module, 'core')} never ran {job.step.module}, and have"
-            " no part in the step's figures. Choose their module with --step-module.",
+            f"{count(job.regular.cores_without_module, 'core')} never ran {job.step.module}, and"
+            " have no part in the step's figures. Choose their module with --step-module.",
         )
 
 

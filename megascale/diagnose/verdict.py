@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from megascale._common.units import listing, ms, number, percent
-from megascale.analysis.dcn.slow_hosts import SlowLink
+from megascale._common.units import ms, number, percent
 from megascale.analysis.replay.whatif import Change
 from megascale.analysis.steps import MATERIAL, Step
-from megascale.analysis.stragglers import Straggler
+from megascale.diagnose import link_rates
+from megascale.diagnose.descriptions import describe_late, describe_slow, describe_uneven
 from megascale.diagnose.measurements import Measurements
+from megascale.diagnose.problems import straggler_doubts
 
 _RATE_RULES = ["bandwidth_bound", "poor_overlap", "slow_network"]
 
@@ -21,41 +22,44 @@ class Verdict:
 
 
 def decide(measured: Measurements) -> Verdict:
-    job = measured.job
+    job, step = measured.job, measured.job.step
     untested: list[str] = []
     kind, hosts, reason = _first_that_holds(measured, untested)
-    opening = _opening(job.step) if job.step and (job.collectives or kind != "undetermined") else ""
-    return Verdict(kind, hosts, f"{opening} {reason}".strip(), untested)
+    sentences = [reason]
+    uneven = measured.uneven_work
+    if step and uneven and not hosts and uneven.excess_ms >= MATERIAL * step.step_ms:
+        # Cores that wait for a busier one look as if they were waiting for the network.
+        waits = "The other cores wait, and even work would return up to"
+        sentences.insert(0, f"{describe_uneven(uneven)} {waits} {ms(uneven.excess_ms)} a step.")
+    if step and (job.collectives or kind != "undetermined"):
+        sentences.insert(0, _opening(step))
+    return Verdict(kind, hosts, " ".join(sentences), list(dict.fromkeys(untested)))
 
 
 def _opening(step: Step) -> str:
+    length = f"Step {ms(step.step_ms)}"
+    if step.basis == "run":
+        length += " (the module's own run)"
     share = step.dcn_stall_ms / step.step_ms if step.step_ms else 0
     if not share:
-        return f"Step {ms(step.step_ms)}."
+        return f"{length}."
     amount = "nearly all" if share > 0.9 else percent(share)
-    return f"Step {ms(step.step_ms)}, {amount} of it waiting on DCN."
+    return f"{length}, {amount} of it waiting on DCN."
 
 
 def _first_that_holds(measured: Measurements, untested: list[str]) -> tuple[str, list[str], str]:
     job, step = measured.job, measured.job.step
     material_ms = MATERIAL * step.step_ms if step and step.step_ms else float("inf")
     if measured.straggler_cost_ms >= material_ms:
-        late = measured.lateness.stragglers
-        if measured.lateness.is_of_a_slice:
-            untested += ["straggler", "slow_link", *_RATE_RULES]
-            said = f"{describe_late(measured, late)} Profile every chip to see on which host."
-            return "undetermined", [], said
-        least_ms = max(material_ms, late[0].excess_ms / 2)
-        late = [s for s in late if s.excess_ms >= least_ms] or late[:1]
-        # Other slices' untraced chips may wait for it too, which looks like their normal.
-        about = "at least" if late[0].cause == "untraced_chip" else _about(measured)
-        fix = _fixing(len(late), measured.straggler_cost_ms, about)
-        return (
-            "straggler",
-            [job.names[s.host] for s in late],
-            f"{describe_late(measured, late)} {fix}",
-        )
-    if not measured.lateness.tested or not job.is_whole or job.hosts_with_untraced_cores:
+        return _straggler(measured, material_ms, untested)
+    if measured.slow_link_cost_ms < material_ms <= measured.all_faults_cost_ms:
+        return _straggler(measured, material_ms, untested)  # each fault hides the other
+    if (
+        not measured.lateness.compared
+        or not job.is_whole
+        or job.hosts_with_untraced_cores
+        or any(straggler_doubts(measured))
+    ):
         untested.append("straggler")
     if measured.slow_link_cost_ms >= material_ms:
         return _slow_link(measured, untested)
@@ -73,7 +77,11 @@ def _first_that_holds(measured: Measurements, untested: list[str]) -> tuple[str,
         untested.append("slow_link")
     if not step or not step.step_ms:
         untested += ["healthy", *_RATE_RULES]
-        return "undetermined", [], "The capture holds no whole step. Profile at least 4 steps."
+        return "undetermined", [], "The capture holds no whole run. Profile at least 4 steps."
+    if not job.is_whole and measured.outside_barrier_ms >= material_ms:
+        untested += ["healthy", *_RATE_RULES]
+        waits = f"Every captured core waits {ms(measured.outside_barrier_ms)} in barrier-cores"
+        return "undetermined", [], f"{waits}, so a host is late. Profile every host to see which."
     if step.dcn_stall_ms < material_ms:
         return "healthy", [], "DCN is not what limits this job."
     late_ms = float(measured.usage.step_ms(measured.peer_late_ms).sum())
@@ -115,11 +123,30 @@ def _by_rates(measured: Measurements, step: Step, untested: list[str]) -> tuple[
         return "undetermined", f"Telling a full link from a slow one needs {need}."
     reach = f"Hosts reach {about}{number(rate)} of the link's {line:.0f} Gbps"
     if rate < line / 2:
-        gain = measured.replayer.gain_ms(Change(bandwidth=line / rate))
-        return "slow_network", (
-            f"{reach}. At the full rate the bytes would fit, returning about {ms(gain)} a step."
-        )
+        judged = link_rates.judge(rate, line)
+        gain = measured.replayer.gain_ms(Change(bandwidth=judged.goal_gbps / rate))
+        return "slow_network", f"{reach}. {judged.advice(gain)}"
     return "bandwidth_bound", f"{reach}, which is about as full as it gets. {less}"
+
+
+def _straggler(
+    measured: Measurements, material_ms: float, untested: list[str]
+) -> tuple[str, list[str], str]:
+    late = measured.lateness.stragglers
+    if measured.lateness.is_of_a_slice:
+        untested += ["straggler", "slow_link", *_RATE_RULES]
+        said = f"{describe_late(measured, late)} Profile every chip to see on which host."
+        return "undetermined", [], said
+    hosts = list(dict.fromkeys(measured.job.names[straggler.host] for straggler in late))
+    # Other slices' untraced chips may wait for it too, which looks like their normal.
+    about = "at least" if late[0].cause == "untraced_chip" else _about(measured)
+    fix = _fixing(len(hosts), measured.straggler_cost_ms, about)
+    if measured.straggler_cost_ms < material_ms:
+        links = " ".join(describe_slow(measured, link) for link in measured.slow_links)
+        fix = f"{links} Fixing both would return {about} {ms(measured.all_faults_cost_ms)} a step."
+    if not measured.job.is_whole:
+        untested.append("slow_link")
+    return "straggler", hosts, f"{describe_late(measured, late)} {fix}"
 
 
 def _slow_link(measured: Measurements, untested: list[str]) -> tuple[str, list[str], str]:
@@ -147,34 +174,3 @@ def _about(measured: Measurements) -> str:
 def _fixing(hosts: int, cost_ms: float, about: str) -> str:
     whom = "that host" if hosts == 1 else "them"
     return f"Fixing {whom} would return {about} {ms(cost_ms)} a step."
-
-
-def describe_slow(measured: Measurements, link: SlowLink) -> str:
-    names = listing([measured.network.names[host] for host in link.hosts])
-    where = "between" if len(link.hosts) == 2 else link.direction
-    return f"Transfers {where} {names} run at {percent(link.ratio)} of the others' rate."
-
-
-def describe_late(measured: Measurements, stragglers: list[Straggler]) -> str:
-    worst, names = stragglers[0], measured.job.names
-    host, excess = names[worst.host], ms(worst.excess_ms)
-    if worst.cause == "untraced_chip":
-        where = listing([names[straggler.host] for straggler in stragglers])
-        return (
-            f"The slice of {where} spends {excess} longer a step in in-slice collectives than the"
-            " others: a chip that was not traced, or an ICI link, is slow."
-        )
-    if worst.cause == "late_launch":
-        said = f"{host} launches each step {excess} later than its peers"
-        if worst.late_steps < worst.steps:
-            said = (
-                f"{host} launches late in {worst.late_steps} of {worst.steps} steps, by"
-                f" {excess} a step"
-            )
-    elif len(worst.cores) == len(measured.job.hosts[worst.host].cores) > 1:
-        said = f"Every chip of {host} computes for {excess} longer a step than its peers"
-    else:
-        chips = listing([f"TPU:{core}" for core in worst.cores])
-        said = f"A slow chip, {chips} of {host}, computes for {excess} longer a step than its peers"
-    others = [names[straggler.host] for straggler in stragglers[1:]]
-    return f"{said}{f', and {listing(others)} lag too' if others else ''}."

@@ -21,6 +21,7 @@ def profile_document(label: str, diagnosis: Diagnosis, tables: Mapping[str, pa.T
         "verdict": asdict(diagnosis.verdict),
         "findings": [asdict(finding) for finding in diagnosis.findings],
         "step": job.step and asdict(job.step),
+        "interruptions": [asdict(found) for found in job.interruptions],
         "capture": capture_facts(job),
         "network": {
             "records": sorted({host.transfer_record for host in job.hosts if host.transfer_record}),

@@ -8,7 +8,8 @@ from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
 from megascale.analysis.job import Job, step_of
 from megascale.analysis.means import known_mean, ratio
-from megascale.analysis.replay.sampling import Core, step_occurrences
+from megascale.analysis.replay.sampling import step_occurrences
+from megascale.analysis.steps import Core
 from megascale.model import intervals
 from megascale.model.hardware import NO_SLACK_MS
 from megascale.model.tables.summary import OP_TIMES
@@ -18,7 +19,7 @@ from megascale.model.tables.summary import OP_TIMES
 class Usage:
     """Each array has a value for each of the job's collectives."""
 
-    means_ms: Columns  # over all of its occurrences; NaN if it has none
+    means_ms: Columns  # of an occurrence, those in interruptions aside; NaN if it has none
     per_step: Array  # on a core that runs it; NaN if the capture has no step
     share_of_cores: Array  # that run it
 
@@ -31,8 +32,9 @@ def collective_usage(job: Job) -> Usage:
     cores = np.zeros(len(job.collectives))
     for host, codes in zip(job.hosts, job.codes, strict=True):
         cores[codes] += len(host.cores)
+    means_ms = _means_ms(job.stacked("totals"), len(job.collectives))
     return Usage(
-        means_ms=_means_ms(job.stacked("totals"), len(job.collectives)),
+        means_ms=_in_regular_steps(job, means_ms) if job.interruptions else means_ms,
         per_step=_per_step(job),
         share_of_cores=cores / sum(len(host.cores) for host in job.hosts),
     )
@@ -45,6 +47,32 @@ def _means_ms(totals: Columns, size: int) -> Columns:
         for name in ("slack_ps", "observed_ps", *OP_TIMES)
     }
     return means | {"stall": sum((means[name[:-3]] for name in OP_TIMES), np.zeros(size))}
+
+
+def _in_regular_steps(job: Job, overall_ms: Columns) -> Columns:
+    """The same means without the interruptions, in which one wait can outlast all the others."""
+    parts = []
+    for core in job.stepping_cores:
+        found = job.core_occurrences(*core)
+        inside = step_of(found["start_ps"], job.detailed_steps(*core)) >= 0
+        parts.append(arrays.select(found, inside))
+    if not parts:
+        return overall_ms
+    found, size = arrays.concat(parts), len(job.collectives)
+    times_ps = {
+        "slack": found["slack_ps"],
+        "observed": found["end_ps"] - found["start_ps"],
+        "stall": found["stall_ps"],
+        "recv_done": found["end_ps"] - found["wait_ps"],
+    }
+    means = {name: known_mean(found["collective"], ps, size) / 1e9 for name, ps in times_ps.items()}
+    # Single occurrences don't split the rest of the stall, so it keeps its overall proportions.
+    rest_ms = overall_ms["stall"] - overall_ms["recv_done"]
+    scale = np.nan_to_num(ratio(means["stall"] - means["recv_done"], rest_ms))
+    means |= {name: overall_ms[name] * scale for name in ("send", "send_done", "recv")}
+    return {
+        name: np.where(np.isnan(means["stall"]), ms, means[name]) for name, ms in overall_ms.items()
+    }
 
 
 def _per_step(job: Job) -> Array:
@@ -68,7 +96,7 @@ def concurrent_gbps(job: Job, core: Core | None, slack_ms: Array) -> Array:
         return np.full(size, np.nan)
     steps = job.detailed_steps(*core)
     found = step_occurrences(job.core_occurrences(*core), steps, arrays.rows_of(steps) // 2)
-    need = job.sizes * job.link.cores * 8e-6 / np.where(slack_ms < NO_SLACK_MS, np.nan, slack_ms)
+    need = job.traffic.link_bytes * 8e-6 / np.where(slack_ms < NO_SLACK_MS, np.nan, slack_ms)
     peaks = intervals.peak_level(
         found["start_ps"], found["wait_ps"], np.nan_to_num(need)[found["collective"]]
     )

@@ -39,6 +39,11 @@ class Replay:
         self._ici_ps = np.full((len(self._slice_sizes), len(record.events)), np.inf)
         np.minimum.at(self._ici_ps, record.slices, record.ici_ps)
         self._synced = (record.ici_ps.max(axis=0) > 0).tolist()
+        # In the same way, the least wait in barrier-cores is for cores that are not replayed.
+        self._group_sizes = np.bincount(record.barrier_groups).tolist()
+        self._barrier_ps = np.full((len(self._group_sizes), record.barrier_ps.shape[1]), np.inf)
+        np.minimum.at(self._barrier_ps, record.barrier_groups, record.barrier_ps)
+        self._starts: dict[tuple[int, int], Gate] = {}
         self._took_ps = np.full(len(record.link), np.nan)
         self.waits_ps = np.zeros(record.wait_ps.shape)
         for core in range(len(record.link)):
@@ -62,7 +67,17 @@ class Replay:
         lag, delay = record.lag_ps[core].tolist(), self._delay_ps[core].tolist()
         own, ici = record.own_ps[core].tolist(), self._ici_ps[own_slice].tolist()
         now, step_ends = 0.0, [0.0]
+        group, has_barrier = int(record.barrier_groups[core]), bool(record.barrier_ps.any())
+        at_start = True
         for place, event in enumerate(record.events.tolist()):
+            if at_start and has_barrier:
+                step = len(step_ends) - 1
+                start = self._starts.setdefault((group, step), Gate(self._group_sizes[group]))
+                start.reach(now)
+                if start.missing:
+                    yield start
+                now = start.time + self._barrier_ps.item(group, step)
+            at_start = event == STEP_END
             now += own[place]
             if self._synced[place]:
                 barrier = self._barriers.setdefault(

@@ -29,6 +29,8 @@ class Record:
     events: Array
     own_ps: Array  # the stretch, less its waiting for the slice
     ici_ps: Array  # that waiting
+    barrier_ps: Array  # a column for each step: the wait in barrier-cores at its start
+    barrier_groups: Array  # of each core: a number that those who meet in that barrier share
     two_rounds: Array  # one row: an all-reduce scatters, and then gathers
     first_round_spike_ps: Array  # what latency spikes added to that round, as in `wait_ps`
     spread: float = 0  # of the log of like transfers' times

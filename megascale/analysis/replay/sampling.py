@@ -11,6 +11,7 @@ from megascale.analysis.clocks import Clocks
 from megascale.analysis.dcn.network import Network
 from megascale.analysis.job import Job
 from megascale.analysis.replay.record import STEP_END, Record
+from megascale.analysis.steps import Core
 from megascale.model import topology
 from megascale.model.groups import parse_groups
 from megascale.summary.occurrences import STALLED_PS
@@ -21,8 +22,6 @@ _MOST_OCCURRENCES = {False: 1200, True: 3000}
 _MOST_STEPS = 8
 _FEWEST_HOSTS = 4
 _NETWORK_WAIT = 0.02  # a shorter wait, beside the time in flight, is the last copy to the chip
-
-Core = tuple[int, int]  # host, plane number
 
 
 @dataclass
@@ -70,29 +69,46 @@ def record_steps(
     hosts, code = list(dict.fromkeys(host for host, _ in alike)), rows[lead]["collective"]
     if not len(code):
         return None
-    slices = [topology.slice_of(devices[core]) if core in devices else -1 for core in alike]
+    slice_numbers = [topology.slice_of(devices[core]) if core in devices else -1 for core in alike]
     two_rounds = np.array([c.kind == "ALL_REDUCE" for c in job.collectives])[code]
     spikes = np.stack([_spike_ps(job, network, c, devices.get(c), rows[c]) for c in alike], 1)
     # Alone, a core has no peers to hold up, so a spike in either round only delays its own data.
     early = spikes[0] * two_rounds * warm_up
+    slices = np.unique(slice_numbers, return_inverse=True)[1]
+    times = {
+        name: np.stack([rows[core][name] for core in alike])
+        for name in ("lag_ps", "wait_ps", "stalled", "own_ps", "ici_ps", "barrier_ps")
+    }
+    if len(alike) == 1:  # it has nobody to meet, so its barrier stays as long as it was
+        times["own_ps"] = times["own_ps"] + rows[lead]["in_barrier_ps"]
+        times["barrier_ps"] = np.zeros_like(times["barrier_ps"])
     record = Record(
         link=np.array([hosts.index(host) for host, _ in alike]),
-        slices=np.unique(slices, return_inverse=True)[1],
+        slices=slices,
+        barrier_groups=_barrier_groups(times["barrier_ps"], slices),
         collective=code,
-        link_bytes=np.nan_to_num(job.sizes[code]) * job.link.cores * len(hosts) / len(alike),
+        link_bytes=np.nan_to_num(job.traffic.link_bytes[code]) * len(hosts) / len(alike),
         sends_to=_sends_to(job, [devices.get(core) for core in alike], code),
         events=rows[lead]["events"],
         two_rounds=two_rounds,
         first_round_spike_ps=early,
         spread=network.spread * warm_up,
         warm_up=warm_up,
-        **{
-            name: np.stack([rows[c][name] for c in alike])
-            for name in ("lag_ps", "wait_ps", "stalled", "own_ps", "ici_ps")
-        },
+        **times,
     )
     late = spikes.sum(axis=0) - early
     return Recording(record, alike, hosts, late, placed_by_name and len(hosts) > 1)
+
+
+def _barrier_groups(barrier_ps: Array, slices: Array) -> Array:
+    """Whether barrier-cores spans a slice or the whole job is not documented, so the waits decide.
+
+    The last core to reach a barrier doesn't wait. If every core of some slice waits, and one of
+    another slice doesn't, the barrier spans slices.
+    """
+    least = np.array([barrier_ps[rows].min(axis=0) for rows in arrays.groups(slices).values()])
+    waited_for_others = (least - least.min(axis=0)).mean(axis=1).max()
+    return np.zeros_like(slices) if waited_for_others > barrier_ps.mean() / 4 else slices
 
 
 def _devices(job: Job, network: Network) -> tuple[dict[Core, int], bool]:
@@ -159,9 +175,14 @@ def _row(job: Job, core: Core, chosen: Array) -> Columns:
         )
         ici = np.where(ici > STALLED_PS, ici, 0)
         events = np.append(np.append(columns, columns + firsts[-1])[order], STEP_END)
-        parts.append(
-            {"events": events, "own_ps": (length - ici).astype(float), "ici_ps": ici.astype(float)}
-        )
+        # The barrier is at the start of the step's run, or of a small module just before the next.
+        barrier = np.zeros(len(length))
+        barrier[0] = steps["run_barrier_ps"][step]
+        barrier[-1] += steps["barrier_ps"][step] - steps["run_barrier_ps"][step]
+        barrier = np.minimum(barrier, length - ici)
+        stretches = {"own_ps": length - ici - barrier, "ici_ps": ici.astype(float)}
+        barriers = {"in_barrier_ps": barrier, "barrier_ps": barrier.sum(keepdims=True)}
+        parts.append({"events": events, **stretches, **barriers})
     found = arrays.concat(each)
     wait = found["end_ps"] - found["wait_ps"]
     return arrays.concat(parts) | {

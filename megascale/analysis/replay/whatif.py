@@ -14,7 +14,8 @@ from megascale.analysis.job import Job
 from megascale.analysis.replay.calibration import calibrate_core, calibrate_job, stalled_gbps
 from megascale.analysis.replay.cores import Replay
 from megascale.analysis.replay.record import Links, Record
-from megascale.analysis.replay.sampling import Core, Recording, record_steps, step_occurrences
+from megascale.analysis.replay.sampling import Recording, record_steps, step_occurrences
+from megascale.analysis.steps import Core
 from megascale.analysis.stragglers import Straggler
 from megascale.summary.occurrences import STALLED_PS
 
@@ -101,7 +102,7 @@ class Replayer:
         for step in range(min(len(steps["step"]), 5)):
             found = step_occurrences(every, steps, step)
             rates.append(
-                stalled_gbps(found, np.nan_to_num(job.sizes[found["collective"]]) * job.link.cores)
+                stalled_gbps(found, np.nan_to_num(job.traffic.link_bytes[found["collective"]]))
             )
         return min(float(np.median(rates)) or 1.0, job.link.gbps or np.inf)
 
@@ -147,7 +148,12 @@ class Replayer:
         step = self.job.step
         if not step:
             return None
-        left = (s.excess_ms for s in self.stragglers if s not in change.stragglers)
+        # The few steps that are replayed can't stand for a pause that comes now and then.
+        if pausing := [s for s in change.stragglers if not s.is_steady]:
+            steady = [s for s in change.stragglers if s.is_steady]
+            predicted = self.step_ms(replace(change, stragglers=steady)) or 0
+            return max(predicted - self._pauses_ms(pausing[0], step.step_ms), step.compute_ms)
+        left = (s.excess_ms for s in self.stragglers if s.is_steady and s not in change.stragglers)
         excess_ms = max(
             max((s.excess_ms for s in change.stragglers), default=0) - max(left, default=0), 0
         )
@@ -163,6 +169,16 @@ class Replayer:
         if change.stragglers and not self._peers(self.model, change.stragglers).any():
             predicted -= excess_ms
         return max(predicted, min(step.compute_ms - excess_ms, step.step_ms))
+
+    def _pauses_ms(self, straggler: Straggler, step_ms: float) -> float:
+        """What a host's pauses cost: how much shorter the steps without one were."""
+        steps = self.job.core_steps(straggler.host, straggler.cores[0])
+        if not len(steps["step"]):
+            return straggler.excess_ms
+        paused = steps["launch_gap_ps"] > steps["launch_gap_ps"].mean()
+        others = self.job.steps["step_ps"][self.job.steps["host"] != straggler.host]
+        calm_ms = float(np.quantile(others, (1 - paused.mean()) / 2)) / 1e9
+        return float(np.clip(step_ms - calm_ms, 0, straggler.excess_ms))
 
     @property
     def misfit(self) -> float | None:
@@ -233,7 +249,7 @@ class Replayer:
             for row, (host, core) in enumerate(model.recording.cores):
                 if host == straggler.host and core in straggler.cores:
                     over = np.maximum(part_ps[row] - usual, 0)
-                    if straggler.is_steady and not len(over) % steps:
+                    if not len(over) % steps:
                         # Pauses that it meets like any host would outlast the mending.
                         over = np.tile(np.median(over.reshape(steps, -1), axis=0), steps)
                     share = min(straggler.excess_ms * 1e9 * steps / max(over.sum(), 1), 1)

@@ -1,5 +1,7 @@
 """Causes that cost time, each with evidence and a remedy."""
 
+from dataclasses import replace
+
 from megascale.diagnose.findings import dcn_collectives, hosts, network
 from megascale.diagnose.findings.finding import Finding
 from megascale.diagnose.measurements import Measurements
@@ -16,4 +18,6 @@ def find_all(measured: Measurements, verdict: Verdict) -> list[Finding]:
         *dcn_collectives.find(measured, step),
         *network.find(measured, step),
     ]
+    # Costs are estimates, but no change can return more than the whole step.
+    found = [replace(f, cost_ms=f.cost_ms and min(f.cost_ms, step.step_ms)) for f in found]
     return sorted(found, key=lambda finding: -(finding.cost_ms or 0))

@@ -7,6 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from megascale.diagnose import flags
+
 NOTABLE = 0.01  # of the step: anything cheaper is not worth a reader's time
 
 
@@ -50,7 +52,7 @@ def finding(
         list(hosts),
         cost,
         evidence,
-        entry["remedy"],
+        " ".join([entry["remedy"], *flags.advice(entry.get("flags", ()))]),
         entry["check"],
         source,
         list(collectives),

@@ -1,17 +1,20 @@
-"""Findings about hosts: the late, the slow, and what they do in a step that they should not."""
+"""Findings about hosts: late launches, slow chips and links, uneven work, and host-side work."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from megascale._common import arrays
 from megascale._common.text import count
 from megascale._common.units import ms, number, percent, times
+from megascale.analysis.dcn.slow_hosts import SlowLink
 from megascale.analysis.job import Job, step_of
 from megascale.analysis.steps import MATERIAL, Step
+from megascale.analysis.stragglers import Straggler
+from megascale.diagnose.descriptions import describe_late, describe_slow, describe_uneven
 from megascale.diagnose.findings.finding import NOTABLE, Finding, finding
 from megascale.diagnose.measurements import Measurements
-from megascale.diagnose.verdict import Verdict, describe_late, describe_slow
+from megascale.diagnose.verdict import Verdict
 from megascale.model import intervals
 from megascale.model.tables.summary import HOST_EVENTS
 
@@ -26,34 +29,72 @@ _EVENT_NAMES = {"dma_mapping": "MapDmaBuffer", "memory_copies": "Megascale: Memo
 
 def find(measured: Measurements, step: Step, verdict: Verdict) -> Iterator[Finding]:
     if verdict.kind not in ("healthy", "no_dcn"):  # a healthy job never names a host
-        yield from _outliers(measured, step)
+        yield from _stragglers(measured, _WORTH_NAMING * step.step_ms)
+        yield from _slow_links(measured, _WORTH_NAMING * step.step_ms)
+    yield from _uneven_work(measured)
     yield from _waits_on_others(measured, step)
     yield from _steady_state_events(measured.job, step)
     yield from _other_parts(measured.job, step)
 
 
-def _outliers(measured: Measurements, step: Step) -> Iterator[Finding]:
-    names, least_ms = measured.job.names, _WORTH_NAMING * step.step_ms
-    stragglers = measured.lateness.stragglers
+def _stragglers(measured: Measurements, least_ms: float) -> Iterator[Finding]:
     for cause, what in _COMPARED.items():
-        late = [s for s in stragglers if s.cause == cause and s.excess_ms >= least_ms]
-        if late and measured.straggler_cost_ms >= least_ms:
-            said = (
-                f"{what} is {ms(late[0].own_ms)} a step there and {ms(late[0].peers_ms)} elsewhere."
-            )
-            cost = min(measured.straggler_cost_ms, late[0].excess_ms)
-            hosts = [] if measured.lateness.is_of_a_slice else [names[s.host] for s in late]
-            yield finding(
-                "straggler", cost, f"{describe_late(measured, late)} {said}", hosts, variant=cause
-            )
-    if measured.slow_link_cost_ms >= least_ms:
-        for link in measured.slow_links:
+        late = [s for s in measured.lateness.stragglers if s.cause == cause]
+        late = [straggler for straggler in late if straggler.excess_ms >= least_ms]
+        if not late:
+            continue
+        cost_ms, note = _cost(measured, late, least_ms)
+        if cost_ms < least_ms:
+            continue
+        worst = late[0]
+        said = f"{what} is {ms(worst.own_ms)} a step there and {ms(worst.peers_ms)} elsewhere."
+        barrier_ms = _others_barrier_ms(measured.job, worst.host)
+        if cause == "late_launch" and barrier_ms >= worst.excess_ms / 2:
+            said += f" Other cores wait for it in barrier-cores, for up to {ms(barrier_ms)} a step."
+        hosts = [measured.job.names[straggler.host] for straggler in late]
+        yield finding(
+            "straggler",
+            min(cost_ms, worst.excess_ms),
+            f"{describe_late(measured, late)} {said}{note}",
+            [] if measured.lateness.is_of_a_slice else hosts,
+            variant=cause,
+        )
+
+
+def _others_barrier_ms(job: Job, host: int) -> float:
+    others = (core for core in job.stepping_cores if core[0] != host)
+    return max((job.core_steps(*core)["barrier_ps"].mean() for core in others), default=0) / 1e9
+
+
+def _slow_links(measured: Measurements, least_ms: float) -> Iterator[Finding]:
+    names = measured.job.names
+    for link in measured.slow_links:
+        cost_ms, note = _cost(measured, [link], least_ms)
+        if cost_ms < least_ms and measured.slow_link_cost_ms >= least_ms:
+            cost_ms, note = measured.slow_link_cost_ms, " The cost is that of all the slow links."
+        if cost_ms >= least_ms:
             said = (
                 f"{describe_slow(measured, link)} That is {number(link.slow_gbps)} Gbps a host,"
-                f" against {number(link.healthy_gbps)}."
+                f" against {number(link.healthy_gbps)}.{note}"
             )
             hosts = [names[host] for host in link.hosts if host < len(names)]
-            yield finding("slow_link", measured.slow_link_cost_ms, said, hosts)
+            yield finding("slow_link", cost_ms, said, hosts)
+
+
+def _cost(
+    measured: Measurements, faults: Sequence[Straggler | SlowLink], least_ms: float
+) -> tuple[float, str]:
+    """What fixing these returns, with a note if another fault has to be fixed first."""
+    now_ms, later_ms = measured.fault_costs_ms(faults)
+    if now_ms >= least_ms:
+        return now_ms, ""
+    return later_ms, " Another fault hides it: the gain comes once that one is fixed."
+
+
+def _uneven_work(measured: Measurements) -> Iterator[Finding]:
+    if work := measured.uneven_work:
+        variant = "more_work" if work.cores else "moving_load"
+        yield finding("uneven_work", work.excess_ms, describe_uneven(work), variant=variant)
 
 
 def _waits_on_others(measured: Measurements, step: Step) -> Iterator[Finding]:
@@ -64,13 +105,16 @@ def _waits_on_others(measured: Measurements, step: Step) -> Iterator[Finding]:
             f" {count(pauses.hosts, 'host')}, and no host is late in most of its steps."
         )
         yield finding("moving_pauses", pauses.per_step_ms, said)
-    late_ms = float(measured.usage.step_ms(measured.peer_late_ms).sum())
-    if not measured.job.is_whole and late_ms >= _WORTH_NAMING * step.step_ms:
-        said = (
-            f"For at least {ms(late_ms)} a step the cores wait in recv-done with no data"
-            " on its way."
-        )
-        yield finding("late_peer", late_ms, said)
+    if measured.job.is_whole:
+        return
+    waits_ms = {
+        "in recv-done with no data on its way": measured.usage.step_ms(measured.peer_late_ms).sum(),
+        "in barrier-cores for a core that was not captured": measured.outside_barrier_ms,
+    }
+    where = max(waits_ms, key=waits_ms.__getitem__)
+    if waits_ms[where] >= _WORTH_NAMING * step.step_ms:
+        said = f"For at least {ms(waits_ms[where])} a step the cores wait {where}."
+        yield finding("late_peer", waits_ms[where], said)
 
 
 def _steady_state_events(job: Job, step: Step) -> Iterator[Finding]:

@@ -5,15 +5,16 @@ import pyarrow as pa
 from megascale.model.tables.identity import CORE, HOST
 from megascale.model.tables.schema import integer, public, real
 
-# The step, its five parts, and one piece of the last.
+# The step, its five parts, and two pieces of the last.
 TIMES = {
-    "step": "From one start of the step's module to its next.",
+    "step": "From one start of the step's module to its next, or one run if the basis is `run`.",
     "dcn_stall": "Time in DCN collectives' ops.",
     "host_transfer": "Time in callbacks and host offload.",
     "ici": "Time held by in-slice collectives.",
     "compute": "Time in any other op.",
     "idle": "Time in no op.",
     "launch_gap": "The part of idle time between one module's run and the next.",
+    "barrier": "The part of idle time spent waiting for other cores in `barrier-cores`.",
 }
 
 HOSTS = public(
@@ -21,7 +22,7 @@ HOSTS = public(
     "A row for each host. Times are means over its cores and steps.",
     [
         HOST,
-        integer("steps", "How many whole steps were captured."),
+        integer("steps", "How many regular steps were captured."),
         *(real(f"{name}_ms", meaning) for name, meaning in TIMES.items()),
         real("received_gbps", "The incoming rate while transfers are in flight."),
         real("sent_gbps", "The outgoing rate while transfers are in flight."),
@@ -36,10 +37,12 @@ HOSTS = public(
 )
 STEPS = public(
     "steps",
-    "A row for each whole step of a core. The five parts sum exactly to the step.",
+    "A row for each regular step of a core. The five parts sum exactly to the step.",
     [
         *(HOST, CORE),
-        integer("step", "The step's number among the core's whole steps."),
+        integer(
+            "step", "The step's number on its core. The numbers of steps left out are skipped."
+        ),
         integer("start_ps", "When it started, on the host's own clock."),
         *(integer(f"{name}_ps", meaning) for name, meaning in TIMES.items()),
     ],
@@ -50,6 +53,8 @@ CORE_STEPS = pa.schema(
         integer("host", "The host's place in the job's list."),
         *list(STEPS)[1:],
         integer("run_end_ps", "When the run of the step's module ended."),
+        integer("run_barrier_ps", "The part of `barrier_ps` that fell in that run."),
+        integer("compilation", "A number that runs of one compilation of the module share."),
         integer("sent_bytes", "What the core sent to other slices."),
         integer("ici_at_start_ps", "The core's ICI time before the step."),
     ]

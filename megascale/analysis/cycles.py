@@ -1,0 +1,79 @@
+"""Steps that repeat in a pattern, such as a pause in every third step, and the step's uncertainty.
+
+A capture seldom holds a whole number of such cycles, so its mean would depend on where it began.
+Nor is the pattern noise: it says nothing about how well the mean is known.
+"""
+
+import numpy as np
+
+from megascale._common import arrays
+from megascale._common.arrays import Array, Columns
+from megascale.analysis.steps import core_rows
+
+LONGEST_CYCLE = 12  # in steps. What recurs less often than this counts as rare
+_LEAST_SWING = 0.03  # of the step: a smaller pattern moves the mean too little to matter
+_EXPLAINED = 16  # a cycle must cut the variance of steps by this factor
+_MOST_CORES = 32  # cores step together, so a sample of them shows the pattern
+
+
+def cycle_length(steps: Columns) -> int:
+    """The number of steps after which most cores' step times repeat, or 1."""
+    cores = core_rows(steps)
+    sample = cores[:: len(cores) // _MOST_CORES + 1]
+    found = [_core_cycle(steps["step"][rows], steps["step_ps"][rows]) for rows in sample]
+    votes = np.bincount(np.array(found, int), minlength=2)
+    length = int(votes.argmax())
+    return length if 2 * votes[length] > len(found) else 1
+
+
+def _core_cycle(numbers: Array, step_ps: Array) -> int:
+    if len(step_ps) < 4 or step_ps.std() < _LEAST_SWING * step_ps.mean():
+        return 1
+    # Two steps beyond one cycle are the fewest that can show it repeating.
+    for length in range(2, min(LONGEST_CYCLE, len(step_ps) - 2) + 1):
+        place = numbers % length
+        counts = np.bincount(place, minlength=length)
+        # The longest step has to be seen again, or any single long step would make a cycle.
+        if not counts.all() or counts[place[step_ps.argmax()]] < 2:
+            continue
+        if _EXPLAINED * _variance(step_ps, place) < step_ps.var(ddof=1):
+            return length
+    return 1
+
+
+def _variance(values: Array, place: Array) -> float:
+    """Around the mean of each place in the cycle."""
+    counts = np.bincount(place)
+    means = np.bincount(place, values) / np.maximum(counts, 1)
+    return float(((values - means[place]) ** 2).sum() / (len(values) - np.count_nonzero(counts)))
+
+
+def whole_cycles(steps: Columns, length: int) -> Columns:
+    """As many steps from each place in the cycle, on each core. The last ones are left out."""
+    if length == 1:
+        return steps
+    kept = []
+    for rows in core_rows(steps):
+        places = list(arrays.groups(steps["step"][rows] % length).values())
+        if len(places) == length:
+            cycles = min(map(len, places))
+            kept += [rows[own[:cycles]] for own in places]
+    return arrays.select(steps, np.sort(np.concatenate(kept)))
+
+
+def uncertainty_ms(steps: Columns, length: int) -> float | None:
+    """The standard error of the mean step. Cores step together, so more of them don't lower it."""
+    hosts, errors = len(np.unique(steps["host"])), []
+    for rows in core_rows(steps):
+        step_ps, numbers = steps["step_ps"][rows], steps["step"][rows]
+        place = numbers % length
+        if len(rows) <= len(np.unique(place)):
+            continue
+        variance = _variance(step_ps, place)
+        # When hosts take turns to pause, a long step is followed by a short one, and the runs
+        # still end at an even pace. Only the pauses at the capture's edges then move the mean.
+        paces = np.diff(steps["run_end_ps"][rows])[np.diff(numbers) == 1]
+        if len(paces) >= 3 and _EXPLAINED * paces.var(ddof=1) < variance:
+            variance = paces.var(ddof=1) + variance / len(rows) / hosts
+        errors.append(variance / len(rows))
+    return float(np.sqrt(np.median(errors))) / 1e9 if errors else None
