@@ -11,7 +11,7 @@ from pathlib import Path
 from megascale._common import archives, remote, streams
 from megascale._common.errors import InputError
 from megascale._common.output import StrPath
-from megascale._common.text import count
+from megascale._common.text import count, decode
 from megascale.model.problems import Problem
 from megascale.read.errors import GIVE_PROFILE
 from megascale.read.files import File, is_json, no_scratch_space
@@ -213,7 +213,7 @@ def _is_trace(file: File) -> bool:
     if not match or match[2] != ".json":
         return bool(match)
     head = head_of(file)
-    return is_json(head) and (b'"traceEvents"' in head or b'"ph"' in head)
+    return is_json(head) and bool(re.search('"traceEvents"|"ph"', decode(head)))
 
 
 def _choose_run(path: str, files: list[File], wanted: str | None, capture: Capture) -> list[File]:

@@ -1,5 +1,7 @@
 """Open one host's file, whatever its form, told by content."""
 
+import codecs
+import json
 import mmap
 import os
 import tempfile
@@ -9,6 +11,7 @@ from typing import Any, BinaryIO, TypeVar, cast
 
 from megascale._common import remote, streams
 from megascale._common.errors import InputError
+from megascale._common.text import decode
 from megascale._native.scan import MalformedError
 from megascale.model.problems import Problem
 from megascale.read import errors, riegeli
@@ -51,7 +54,7 @@ def use_trace(file: File, use: Callable[[Trace], T]) -> T:
         if error := streams.foreign(head, file.label):
             raise error
         if is_json(head):
-            return use(read_json_trace(file.label, stream))
+            return use(read_json_trace(file.label, _as_utf8(head, stream)))
         in_place = stream is raw and raw.seekable() and not remote.is_remote(file.location)
         data, problems = (_map(raw), []) if in_place else _spool(file, stream)
     if head.startswith(riegeli.MAGIC):
@@ -77,7 +80,12 @@ def use_trace(file: File, use: Callable[[Trace], T]) -> T:
 
 def is_json(head: bytes) -> bool:
     """An xplane starts with a newline's byte and a length, which may look like a bracket."""
-    return head.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"{", b"[") and b"\x12" not in head
+    return decode(head).lstrip(" \t\r\n").startswith(("{", "[")) and b"\x12" not in head
+
+
+def _as_utf8(head: bytes, stream: BinaryIO) -> BinaryIO:
+    texts = codecs.iterdecode(streams.chunks_of(stream), json.detect_encoding(head), "replace")
+    return streams.from_chunks(text.encode() for text in texts)
 
 
 def _map(file: BinaryIO) -> Any:

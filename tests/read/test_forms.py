@@ -87,6 +87,7 @@ def with_sparsecore(data):
         (".xplane.pb", with_sparsecore),
         (".trace.json.gz", lambda data: gzip.compress(as_json(data), 1)),
         (".json", lambda data: b"\xef\xbb\xbf" + as_json(data).replace(b"}, {", b"},\r\n{")),
+        (".json", lambda data: as_json(data).decode().encode("utf-16")),
         (".json", lambda data: json.dumps(json.loads(as_json(data))["traceEvents"]).encode()),
         *(
             (".xplane.riegeli", lambda data, c=codec: as_riegeli(in_records(data), c))
