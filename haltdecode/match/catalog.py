@@ -10,6 +10,7 @@ from typing import Any
 
 from haltdecode.model.entry import Entry
 from megascale._common.errors import InputError
+from megascale._common.text import decode
 
 _PACKAGE = Path(__file__).parents[1]
 _SPACES = re.compile(r"(\[(?:\\.|[^\]\\])*\]|\\.)| +")
@@ -106,7 +107,7 @@ def load(extra_files: Sequence[str] = ()) -> Catalog:
     own = Catalog({}, [])
     for file in extra_files:
         try:
-            _extend(own, tomllib.loads(Path(file).read_text("utf-8-sig")))
+            _extend(own, tomllib.loads(decode(Path(file).read_bytes())))
             check(Catalog(built_in().entries | own.entries, own.signatures))
         except (OSError, ValueError, TypeError, KeyError, AttributeError, re.error) as error:
             cause = f"these signatures can't be used ({type(error).__name__}: {error})"

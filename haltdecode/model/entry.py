@@ -24,6 +24,7 @@ class Entry:
     scenario: str | None = None
     role: str = "cause"
     severity: str = "unknown"
+    can_be_handled: bool = False
     part_of: Sequence[str] = ()
     repeat_after: int | None = None
     repeat_action: str = "drain_node"
