@@ -51,7 +51,7 @@ fuzz:
 	mkdir -p build/corpus
 	for file in tests/released/megascale/shrunk_1/*.gz; do gzip -dc $$file > build/corpus/$${file##*/}; done
 	clang -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -o build/fuzz \
-		fuzz/scanner_fuzz.c megascale/_native/scanner.c megascale/_native/highway.c
+		fuzz/scanner_fuzz.c $(filter-out %_module.c,$(wildcard megascale/_native/*.c))
 	build/fuzz -max_total_time=$(FUZZ_SECONDS) -max_len=4096 -timeout=5 -artifact_prefix=build/ build/corpus
 
 .venv/.installed: pyproject.toml setup.py $(SCANNER)

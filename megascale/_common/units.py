@@ -1,18 +1,22 @@
-"""Numbers and lists as a reader wants them. Unknown is a dash."""
+"""Format numbers and lists for people to read. An unknown value is shown as a dash."""
 
 import math
 from collections.abc import Sequence
 
 UNKNOWN = "-"
+_ACRONYMS = ("dcn", "dma", "hbm", "ici", "nic")
 
 
 def number(value: float | None) -> str:
-    """Three figures, or all those before the point; at most three decimals."""
+    """Show three significant figures, but every whole digit and at most three decimals."""
     if value is None or not math.isfinite(value):
         return UNKNOWN
     size = abs(value)
-    decimals = 0 if size >= 99.95 or size == 0 else 1 if size >= 9.995 else 2 if size >= 1 else 3
-    return f"{value:,.{decimals}f}"
+    if size >= 99.95 or size == 0:
+        return f"{value:,.0f}"
+    if size >= 9.995:
+        return f"{value:.1f}"
+    return f"{value:.2f}" if size >= 1 else f"{value:.3f}"
 
 
 def ms(value: float | None) -> str:
@@ -20,7 +24,7 @@ def ms(value: float | None) -> str:
 
 
 def times(value: float | None) -> str:
-    """A count, which may be a mean."""
+    """Format a count. It may be a mean, so it gets one decimal if it needs one."""
     return UNKNOWN if value is None else f"{value:,.1f}".removesuffix(".0")
 
 
@@ -44,9 +48,9 @@ def listing(names: Sequence[str], most: int = 3) -> str:
 
 
 def words(kind: str) -> str:
-    """A snake_case kind, in the field's own spelling."""
+    """Turn a kind such as `more_ici_bytes` into words: `more ICI bytes`."""
     text = kind.replace("recv_done", "recv-done").replace("_", " ")
-    return " ".join(w.upper() if w in ("dcn", "dma", "nic") else w for w in text.split())
+    return " ".join(w.upper() if w in _ACRONYMS else w for w in text.split())
 
 
 def sentence_case(text: str) -> str:
