@@ -43,11 +43,17 @@ def relative_change(base: float, new: float) -> str:
     return f" ({new / base - 1:+.1%})" if base else ""
 
 
-def dcn_measures(size: float | None, work_ms: float | None, capture: Row) -> dict[str, Measure]:
-    """A device's DCN bytes in a step, and how much of `work_ms` they keep the host's link busy."""
+def dcn_measures(
+    size: float | None, work_ms: float | None, capture: Row, host_bytes: float | None = None
+) -> dict[str, Measure]:
+    """A device's DCN bytes in a step, and how much of `work_ms` they keep the host's link busy.
+
+    `host_bytes` is what the busiest host sends. The first release did not store it.
+    """
     link_share = 0.0 if size == 0 else None
-    if size and work_ms and capture["link_gbps"]:
-        link_share = size * capture["cores_per_host"] * 8e-6 / capture["link_gbps"] / work_ms
+    if size and work_ms and capture["link_gbps"] and capture["cores_per_host"]:
+        host_bytes = host_bytes or size * capture["cores_per_host"]
+        link_share = host_bytes * 8e-6 / capture["link_gbps"] / work_ms
     return {
         "max_bytes_per_step": Measure(size, "a whole step, and every collective's size"),
         "max_link_share": Measure(link_share, "a step's bytes and time, and the link's rate"),

@@ -58,7 +58,7 @@ def measures(document: Document) -> dict[str, Measure]:
         "min_flops_utilization": _utilization(document, "flops_utilization"),
         "min_hbm_utilization": _utilization(document, "hbm_utilization"),
         "max_ici_bytes": _ici_bytes(document),
-        **dcn_measures(size, work_ms, document["capture"]),
+        **dcn_measures(size, work_ms, document["capture"], step.get("host_dcn_bytes")),
     }
 
 

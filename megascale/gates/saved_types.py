@@ -40,6 +40,12 @@ class Collective(Struct):
     schedule_order: Amount | None
     stall_ms: Amount | None = None
     exposed_ms: Amount | None = None
+    source: str | None = None
+    cross_slice_bytes_per_step: Amount | None = None
+    transfer_ms: Amount | None = None
+    weights: str | None = None
+    weight_shards: Amount | None = None
+    repeats: Annotated[float, Meta(ge=1)] | None = None
 
 
 class IciOp(Struct):
@@ -49,6 +55,39 @@ class IciOp(Struct):
     phase: str | None = None
     wire_bytes: Amount | None = None
     per_step: Amount | None = None
+
+
+class DumpIciOp(Struct):
+    module: str | None
+    program_id: str | None
+    name: str
+    kind: str | None
+    shape: str | None
+    per_step: Amount | None
+    wire_bytes: Amount | None = None
+    source: str | None = None
+    scope: str | None = None
+
+
+class Footprint(Struct):
+    state_bytes: Amount
+    batch_bytes: Amount
+    gathered_bytes: Amount
+    gathered_weights: list[str]
+    gathered_source: str | None
+    state_elements: Amount | None
+    batch_elements: Amount | None
+    devices: Amount | None
+    devices_per_slice: Amount | None
+
+
+class Buffer(Struct):
+    shape: str
+    bytes: Amount
+    count: Amount | None
+    holds: str | None
+    argument: str | None
+    source: str | None
 
 
 class OpGroup(Struct):
@@ -88,6 +127,7 @@ class ProfileStep(Struct):
     count: Amount
     uncertainty_ms: Amount | None = None
     basis: str | None = None
+    host_dcn_bytes: Amount | None = None
 
 
 class DumpStep(Struct):
@@ -99,6 +139,14 @@ class DumpStep(Struct):
     host_dcn_bytes: Amount | None = None
     ici_bytes: Amount | None = None
     hbm_bytes: Amount | None = None
+    hbm_capacity_bytes: Amount | None = None
+    flops: Amount | None = None
+    step_low_ms: Amount | None = None
+    step_high_ms: Amount | None = None
+    flops_utilization: Amount | None = None
+    hbm_utilization: Amount | None = None
+    batch: Annotated[float, Meta(gt=0)] = 1
+    parts: dict[str, Amount] | None = None
 
 
 class Saved(Struct):
@@ -125,6 +173,9 @@ class Dump(Saved):
     verdict: Verdict | None = None
     findings: list[Finding] = []
     flags: dict[str, str] | None = None
+    ici: list[DumpIciOp] = []
+    footprint: Footprint | None = None
+    buffers: list[Buffer] = []
 
 
 def first_wrong_key(document: dict[str, Any]) -> str | None:

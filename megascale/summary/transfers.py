@@ -77,12 +77,6 @@ def recorded_transfers(
     return Recorded(as_views(SUMMARY["transfers"]), [], None, _problems(trace, unreadable))
 
 
-def host_transfers(
-    trace: Trace, ends_ps: tuple[int, int] = ALL_TIME, threads: int = 1
-) -> tuple[Columns, list[str], str | None]:
-    return recorded_transfers(trace, ends_ps, threads)[:3]
-
-
 def _problems(trace: Trace, unreadable: Counter[str]) -> list[Problem]:
     """`unreadable` counts the entries that can't be read, by the text that holds them."""
     if not unreadable:

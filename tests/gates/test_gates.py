@@ -145,7 +145,9 @@ def test_each_budget(budget, enough, too_little):
 @pytest.mark.parametrize(
     ("source", "budget"),
     [
-        (DUMP, {"max_step_ms": 1e9}),
+        (DUMP, {"max_hbm_bytes": "9TB"}),
+        (BASE, {"max_hbm_bytes": "9TB"}),
+        (BASE, {"forbid": "wider_dtype"}),
         (DUMP, {"forbid": "straggler"}),
         (BASE, {"forbid": "slow_link"}),
     ],

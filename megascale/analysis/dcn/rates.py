@@ -15,18 +15,19 @@ class Rates:
     is_estimate: bool  # that rate comes from stalls, since no host recorded its transfers
     line_gbps: float | None  # the link's rate, or the hosts' own if they were seen to beat it
     in_flight_ms: float | None  # in a step
-    wire_ms: float | None  # what a step's bytes need at `line_gbps`
+    wire_ms: float | None  # what the busiest host's bytes in a step need at `line_gbps`
 
 
 def link_rates(network: Network, step: Step | None, link: Link, fitted_gbps: float | None) -> Rates:
     """`fitted_gbps` is the rate at which the replay stalls as long as the cores did."""
     recorded = typical(network.received_gbps)
-    achieved, line = recorded or fitted_gbps, link.gbps and max(link.gbps, recorded or 0)
+    achieved = recorded or fitted_gbps
+    line = max(link.gbps, recorded or 0) if link.gbps else None
 
     def step_bytes_ms(gbps: float | None) -> float | None:
-        if not step or step.dcn_bytes is None or not gbps:
+        if not step or step.host_dcn_bytes is None or not gbps:
             return None
-        return step.dcn_bytes * link.cores * 8e-6 / gbps
+        return step.host_dcn_bytes * 8e-6 / gbps
 
     in_flight_ms = step_bytes_ms(achieved)
     if np.isfinite(network.in_flight_ms).any():

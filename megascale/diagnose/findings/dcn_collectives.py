@@ -27,7 +27,9 @@ class _Rules:
         self.stall = measured.usage.step_ms(self.means["stall"])
         self.waits = measured.usage.step_ms(self.means["recv_done"])
         self.notable_ms = NOTABLE * step.step_ms
-        self.exposed = np.maximum(self.job.link.wire_ms(self.job.sizes) - self.means["slack"], 0)
+        link, self.host_bytes = self.job.link, self.job.traffic.peak_link_bytes
+        self.wire_ms = link.wire_ms(self.host_bytes / (link.cores or np.nan))
+        self.exposed = np.maximum(self.wire_ms - self.means["slack"], 0)
 
     def ranked(self, chosen: Array, weight: Array) -> list[int]:
         """The codes of the chosen collectives, heaviest first."""
@@ -77,9 +79,9 @@ class _Rules:
         worst, link = codes[0], self.job.link
         said = (
             f"{listing(self.names(codes))} can't cross a {link.gbps:.0f} Gbps link within the"
-            f" slack. For {self.job.collectives[worst].name}, {link.cores} cores x"
-            f" {size(self.job.sizes[worst])} need {ms(link.wire_ms(self.job.sizes[worst]))} and"
-            f" have {ms(self.means['slack'][worst])}."
+            f" slack. For {self.job.collectives[worst].name}, the busiest host sends"
+            f" {size(self.host_bytes[worst])}, which needs {ms(self.wire_ms[worst])} and has"
+            f" {ms(self.means['slack'][worst])}."
         )
         yield finding("congestion", cost_ms, said, collectives=self.names(codes))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from megascale._common.blocks import Block, Heading, Item, Items, Lead, Paragraph
-from megascale._common.units import UNKNOWN, number, size
+from megascale._common.units import UNKNOWN, listing, number, size
 from megascale.report.views import parts
 from megascale.report.views.parts import Field
 from megascale.report.views.profile import PART_NAMES
@@ -43,10 +43,10 @@ def comparison_view(document: dict[str, Any], top: int | None) -> list[Block]:
     blocks = [
         *_outcome(document),
         *_warnings(document),
+        *parts.findings(document["findings"], None),
         *_step(document),
         *(block for key in _GROUPINGS for block in _op_groups(document, key, top)),
         *_collectives(document, top),
-        *parts.findings(document["findings"], None),
     ]
     if flags := document["flags"]:
         fields = [Field("name", "flag"), Field("base", "base"), Field("new", "new")]
@@ -63,7 +63,14 @@ def _outcome(document: dict[str, Any]) -> list[Block]:
     gates = document["gates"]
     if len(gates) == 1:
         return [Lead(label, gates[0]["message"], tone)]
-    return [Lead(label, f"{_passes(gates)} gates pass.", tone), _gate_items(gates)]
+    failed = [gate for gate in gates if not gate["passed"]]
+    if not failed:
+        return [Lead(label, f"All {len(gates)} gates pass.", tone), _gate_items(gates)]
+    # The table of the step has the figures of the gates that pass.
+    passed = [gate["name"] for gate in gates if gate["passed"]]
+    said = f"{_passes(gates)} gates pass"
+    said += f": {listing(passed, len(passed))}." if passed else "."
+    return [Lead(label, said, tone), _gate_items(failed)]
 
 
 def _passes(gates: list[dict[str, Any]]) -> str:
