@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,16 @@ from megascale._common.errors import InputError
 from megascale._common.output import StrPath
 from megascale._common.text import decode
 from megascale.analysis.estimate.dump import estimate
+from megascale.analysis.estimate.scenario import Scenario
 from megascale.analysis.job import Job
+from megascale.analysis.sharding import study_sharding
 from megascale.diagnose.diagnosis import diagnose
+from megascale.diagnose.mistakes import diagnose_dump
 from megascale.export.inputs import Inputs
 from megascale.gates import budgets as budget_gates
 from megascale.gates import compare as comparison
 from megascale.gates.saved import load_saved
+from megascale.hlo.compiled import Compiled, load_compiled
 from megascale.hlo.dump import holds_hlo, load_dump
 from megascale.model.hardware import LinkOptions
 from megascale.model.tables.identity import GROUPINGS
@@ -25,9 +29,10 @@ from megascale.results import Check, Comparison, Estimate, Profile, Result
 from megascale.summary.run.all_hosts import summarize_hosts
 
 Paths = StrPath | Sequence[StrPath]
-Side = StrPath | Result | Estimate
+Side = StrPath | Result | Estimate | Compiled
 
-_FOR_DUMPS = ("machine", "link_gbps", "cores_per_host", "step_module")
+_ONLY_FOR_DUMPS = ("slices", "batch", "runs")
+_FOR_DUMPS = ("machine", "link_gbps", "cores_per_host", "step_module", *_ONLY_FOR_DUMPS)
 
 
 def _listed(paths: Paths) -> list[StrPath]:
@@ -66,18 +71,31 @@ def analyze(
 
 
 def analyze_hlo(
-    path: StrPath,
+    path: StrPath | Compiled,
     *,
     step_module: str | None = None,
     machine: str | None = None,
     link_gbps: float | None = None,
     cores_per_host: int | None = None,
+    slices: int | None = None,
+    batch: float | None = None,
+    runs: Mapping[str, float] | None = None,
 ) -> Estimate:
-    """Estimate the table from an XLA dump folder or one HLO file, before any run."""
+    """Estimate a step from an XLA dump folder, one HLO file or a `jax.stages.Compiled`.
+
+    The options are those of `megascale hlo`. `runs` maps the name of a loop to its length, or that
+    of a conditional to the share of steps that take its largest branch.
+    """
     options = LinkOptions(machine, link_gbps, cores_per_host)
-    return Estimate(
-        os.fspath(path), estimate(load_dump(os.path.expanduser(path)), options, step_module)
-    )
+    scenario = Scenario(slices, 1 if batch is None else batch, runs or {})
+    if isinstance(path, Compiled):
+        dump = load_compiled(path)
+        label = dump.modules[0].name
+    else:
+        dump, label = load_dump(os.path.expanduser(path)), os.fspath(path)
+    estimated = estimate(dump, options, step_module, scenario)
+    sharding = study_sharding(dump, estimated)
+    return Estimate(label, estimated, sharding, diagnose_dump(estimated, sharding))
 
 
 def load(paths: Paths, *, run: str | None = None) -> Profile:
@@ -96,7 +114,8 @@ def compare(
 ) -> Comparison:
     """Compare two profiles or two dumps, each a path, a saved JSON result or a result.
 
-    `threshold` is a fraction of the base. `options` are those of `analyze`, for both sides.
+    A `jax.stages.Compiled` counts as a dump. `threshold` is a fraction of the base. `options` are
+    those of `analyze` or `analyze_hlo`, for both sides.
     """
     sides = (result_document(side, **options) for side in (base, new))
     return Comparison(comparison.compare(next(sides), next(sides), threshold))
@@ -118,10 +137,10 @@ def check(
     config: StrPath | None = None,
     **options: Any,
 ) -> Check:
-    """Hold a profile, a dump or a saved result to budgets.
+    """Hold a profile, a dump, a `jax.stages.Compiled` or a saved result to budgets.
 
     Budgets given here override those of `[tool.megascale]` in `config`, which by default is the
-    nearest pyproject.toml. `options` are those of `analyze`.
+    nearest pyproject.toml. `options` are those of `analyze` or `analyze_hlo`.
     """
     given = {
         "max_step_ms": max_step_ms,
@@ -141,9 +160,24 @@ def check(
 
 
 def result_document(side: Side, **options: Any) -> dict[str, Any]:
-    """The JSON result of whatever a gate was given, told by content."""
+    """The JSON result of whatever a gate was given."""
+    document = _read_side(side, options)
+    for name in ("slices", "batch"):
+        # A profile or a saved result can't be scaled, and must not pass as if it had been.
+        if options.get(name) not in (None, (document["step"] or {}).get(name)):
+            cause = f"--{name} needs an HLO dump, or a result that was saved with the same --{name}"
+            raise InputError(document["input"], cause, "", "bad_option")
+    return document
+
+
+def _read_side(side: Side, options: dict[str, Any]) -> dict[str, Any]:
+    """What a path holds is told by its content."""
+    for_dump = {name: value for name, value in options.items() if name in _FOR_DUMPS}
+    for_profile = {name: value for name, value in options.items() if name not in _ONLY_FOR_DUMPS}
     if isinstance(side, Result | Estimate):
         return side.to_dict()
+    if isinstance(side, Compiled):
+        return analyze_hlo(side, **for_dump).to_dict()
     local = Path(os.path.expanduser(side))
     is_file = not remote.is_remote(side) and local.is_file()
     head = decode(head_of(local_file(str(local)))) if is_file else ""
@@ -151,12 +185,12 @@ def result_document(side: Side, **options: Any) -> dict[str, Any]:
     if head.lstrip().startswith("{") and re.search(own_keys, head):
         return load_saved(local)
     try:
-        return analyze(side, **options).to_dict()
+        return analyze(side, **for_profile).to_dict()
     except InputError as error:
         if error.kind != "not_a_profile" or not (is_file or (local.is_dir() and holds_hlo(local))):
             raise
     try:
-        return analyze_hlo(side, **{k: v for k, v in options.items() if k in _FOR_DUMPS}).to_dict()
+        return analyze_hlo(side, **for_dump).to_dict()
     except InputError as error:
         if error.kind != "not_hlo":
             raise

@@ -14,16 +14,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("megascale").addoption(
         "--megascale-update",
         action="store_true",
-        help="store each profile or dump as its new baseline, in place of comparing",
+        help="store each result as its new baseline instead of comparing it",
     )
 
 
 @pytest.fixture
 def megascale_baseline(request: pytest.FixtureRequest) -> Callable[..., Any]:
-    """Call it with a profile or a dump: the test fails if that is worse than its baseline.
+    """A function that fails the test if a result is worse than its stored baseline.
 
-    `baseline` is the stored result's path, by default baselines/MODULE.TEST.json beside the test.
-    Other arguments are those of `megascale.compare`, whose result it returns.
+    Call it with a profile, a dump or a `jax.stages.Compiled`. `baseline` is the path of the stored
+    result, by default baselines/MODULE.TEST.json beside the test. Other arguments are those of
+    `megascale.compare`, and it returns what that returns.
     """
 
     def hold(source: Any, baseline: str | os.PathLike[str] | None = None, **options: Any) -> Any:

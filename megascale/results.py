@@ -14,9 +14,10 @@ from megascale._common.units import listing
 from megascale.analysis.dcn.explain import Explainer, resolve
 from megascale.analysis.dcn.series import Series
 from megascale.analysis.estimate.dump import DumpEstimate
+from megascale.analysis.sharding import Sharding
 from megascale.analysis.steps import Step
 from megascale.diagnose.diagnosis import Diagnosis
-from megascale.diagnose.estimate_problems import estimate_problems
+from megascale.diagnose.estimate import EstimateDiagnosis
 from megascale.diagnose.findings.finding import Finding
 from megascale.diagnose.prediction import predict
 from megascale.diagnose.verdict import Verdict
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from megascale.report.plots import Plots
+    from megascale.report.plots.scaling import EstimatePlots
 
 Document = dict[str, Any]
 
@@ -222,11 +224,28 @@ class Result(_WithCollectives):
 class Estimate(_WithCollectives):
     """From `analyze_hlo`. Every time in it is an estimate."""
 
-    def __init__(self, label: str, estimate: DumpEstimate):
-        self.tables = {"collectives": estimate.collectives, "ici": estimate.ici}
-        self.step: Document = estimate.step
-        self.problems: list[Problem] = estimate_problems(estimate)
-        self._document = dump_document(label, estimate)
+    def __init__(
+        self, label: str, estimate: DumpEstimate, sharding: Sharding, diagnosis: EstimateDiagnosis
+    ):
+        self._document = dump_document(label, estimate, sharding, diagnosis)
+        self.verdict: Verdict = diagnosis.verdict
+        self.findings: list[Finding] = diagnosis.findings
+        self.problems: list[Problem] = diagnosis.problems
+        self.step: Document = self._document["step"]
+        self.scaling: list[Document] = self._document["scaling"]
+        self.least_batch: float | None = self._document["least_batch"]
+        self.tables = {
+            "collectives": sharding.collectives,
+            "ici": estimate.ici,
+            "ops": estimate.ops,
+            "buffers": sharding.buffers,
+        }
+
+    @cached_property
+    def plot(self) -> "EstimatePlots":
+        from megascale.report.plots.scaling import EstimatePlots
+
+        return EstimatePlots(self._document)
 
     @property
     def ici(self) -> "pd.DataFrame":

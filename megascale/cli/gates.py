@@ -42,6 +42,7 @@ def _show(
 @options.top
 @options.gate_outputs
 @options.reading
+@options.scenario
 def compare(
     base: str,
     new: str,
@@ -103,6 +104,7 @@ def _budget(flag: str, metavar: str, meaning: str) -> Callable[[Any], Any]:
 )
 @options.gate_outputs
 @options.reading
+@options.scenario
 def check(
     path: str, form: str, markdown_file: str | None, junit_file: str | None, **settings: Any
 ) -> int:

@@ -130,9 +130,10 @@ def whatif(
 @click.argument("dump")
 @options.selecting
 @options.output_format("csv")
+@options.scenario
 @options.link
 def hlo(
-    dump: str, sort: str | None, filters: tuple[str, ...], top: int | None, form: str, **link: Any
+    dump: str, sort: str | None, filters: tuple[str, ...], top: int | None, form: str, **given: Any
 ) -> None:
     """Estimate a step from the compiler's output, with no TPU.
 
@@ -140,6 +141,6 @@ def hlo(
     """
     from megascale import api
 
-    result = api.analyze_hlo("/dev/stdin" if dump == "-" else dump, **link)
+    result = api.analyze_hlo("/dev/stdin" if dump == "-" else dump, **given)
     document, columns = _selected(result, filters, sort)
     printing.show(document, form, top, columns)

@@ -59,6 +59,39 @@ reading = _all(
     click.option("--ray", metavar="ADDRESS", help="Read the hosts on this Ray cluster."),
 )
 
+
+def _parse_runs(_context: object, _option: object, given: tuple[str, ...]) -> dict[str, float]:
+    runs = {}
+    for text in given:
+        name, _, number = text.rpartition("=")
+        top, is_fraction, bottom = number.partition("/")
+        try:
+            runs[name.removeprefix("%")] = float(top) / (float(bottom) if is_fraction else 1)
+        except (ValueError, ZeroDivisionError):
+            raise click.BadParameter(f"{text} is not like while.1=8 or conditional=1/36") from None
+    return runs
+
+
+scenario = _all(
+    click.option(
+        "--slices", type=int, metavar="N", help="Estimate a dump on N data-parallel slices."
+    ),
+    click.option(
+        "--batch",
+        type=float,
+        metavar="FACTOR",
+        help="Estimate a dump with this multiple of each device's batch.",
+    ),
+    click.option(
+        "--runs",
+        multiple=True,
+        callback=_parse_runs,
+        metavar="OP=N",
+        help="What a dump leaves to run time: a loop's length, or the share of steps that take a"
+        " conditional's largest branch, such as 1/36. May be repeated.",
+    ),
+)
+
 top = click.option(
     "--top",
     type=click.IntRange(0),

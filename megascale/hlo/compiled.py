@@ -57,7 +57,8 @@ def _memory(compiled: Any) -> MemoryReport | None:
 
 def _device_sets(compiled: Any) -> Iterator[list[Any]]:
     """The devices of each sharding. Those are in pytrees, whose nodes may be any class."""
-    pending = [getattr(compiled, name, None) for name in ("input_shardings", "output_shardings")]
+    names = ("input_shardings", "output_shardings")
+    pending: list[Any] = [getattr(compiled, name, None) for name in names]
     seen = {}  # holds each node, so that its id is not used again
     while pending:
         node = pending.pop()

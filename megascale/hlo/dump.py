@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -82,7 +82,30 @@ def load_dump(path: str | os.PathLike[str]) -> Dump:
                 break
     if not dump.modules:
         raise next(iter(dump.skipped), InputError(root, "no HLO file is here", _HOW_TO_DUMP))
+    dump.skipped += _unfinished(dump.modules)
     return dump
+
+
+def _unfinished(modules: list[Module]) -> Iterator[InputError]:
+    """A compile that fails or is stopped leaves its module unoptimized, beside finished ones.
+
+    Without this, one of those, such as `jit_add`, would be taken for the step.
+    """
+    stages = {module.file: _STAGE_FILE.fullmatch(Path(module.file).name) for module in modules}
+    early = [m for m in modules if (match := stages[m.file]) and match[2] == _STAGES[-1]]
+    finished = {module.name for module in modules if module.is_scheduled}
+    for module in early if finished else ():
+        if module.name not in finished:
+            cause = f"the compiler did not finish {module.name}, so it is left out"
+            remedy = "Look for an error in the compiler's log, and compile it again."
+            yield InputError(module.file, cause, remedy, "unfinished_compile")
+
+
+def read_flags(path: str | os.PathLike[str]) -> dict[str, str]:
+    """The flags that a dump was compiled with, without reading its HLO."""
+    root, reader = Path(path), _SidecarReader([])
+    modules = _candidates(root) if root.is_dir() else [[root]]
+    return {k: v for files in modules for k, v in reader.beside(files[0]).flags.items()}
 
 
 def holds_hlo(folder: Path) -> bool:

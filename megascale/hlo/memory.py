@@ -8,7 +8,7 @@ from megascale.hlo.shapes import size_bytes
 _SPACE = re.compile(r"^\s*Memory Space: (\S+) \(color=(\d{1,9})\)", re.M)
 # The size in brackets shows that the number before it was not cut short.
 _TOTAL = re.compile(r"^\s*Total bytes: (\d{1,18}) \(", re.M)
-_ROW = re.compile(r"^[^;\n]*;\s*(\d{1,9}(?:\.\d+)?)([KMGT]i)?B;\s*\d+;\s*\d+;(.*)$", re.M)
+_ROW = re.compile(r"^[^;\n]*;\s*(\d{1,5}(?:\.\d+)?)([KMGT]i)?B;\s*\d+;\s*\d+;(.*)$", re.M)
 _ARRAY = re.compile(r"[a-z]\w*\[[\d,]*\]")
 _UNIT_BYTES = {"": 1, "Ki": 1 << 10, "Mi": 1 << 20, "Gi": 1 << 30, "Ti": 1 << 40}
 # Layouts call host memory S(5). The report lists that color under the name `cmem`.

@@ -50,7 +50,7 @@ def _sums(value: _Value) -> list[_Sum]:
 class _PaperRun:
     def __init__(self, module: Module, reductions: Mapping[str, str]):
         self._module, self._reductions = module, reductions
-        self._used: set[tuple[str, int]] = set()  # runs whose result a matmul has read
+        self._used: set[tuple[str, int]] = set()  # runs whose result a matmul or a send has read
         self._ops_run = 0
         self.repeats = dict.fromkeys(reductions.values(), 1.0)
         self.gave_up = False
@@ -95,7 +95,7 @@ class _PaperRun:
 
     def _combine(self, op: Instruction, sums: list[_Sum]) -> _Sum | None:
         runs = frozenset(run for each in sums for run in each.runs)
-        if uses_matrix_unit(op):
+        if uses_matrix_unit(op) or op.opcode == "send":
             # The step needed this result before the next one, so the two can't be merged.
             self._used |= runs
             return None

@@ -2,16 +2,17 @@
 
 import math
 from collections import Counter
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from megascale.hlo.buffers import HBM, buffers
+from megascale.hlo.buffers import HBM, bytes_in
 from megascale.hlo.memory import MemoryReport, Slot
 from megascale.hlo.model import Computation, Instruction, Module
 from megascale.hlo.origin import origin
 from megascale.hlo.shapes import size_bytes
-from megascale.hlo.weights import Argument, Value, WeightTracer, dimensions
+from megascale.hlo.weights import Argument, WeightTracer, dimensions
 from megascale.model.tables.schema import from_rows
 from megascale.model.tables.sharding import BUFFERS
 
@@ -33,7 +34,8 @@ class Gathered(NamedTuple):
 
 def gathered_before_loops(module: Module, tracer: WeightTracer) -> list[Gathered]:
     """Stacks of weights that enter a loop already gathered for all layers, largest first."""
-    entry, found = module.computations[module.entry], {}
+    entry = module.computations[module.entry]
+    found: dict[str, Gathered] = {}
     for loop in entry.instructions.values():
         state = entry.instructions.get(loop.operands[0]) if loop.operands else None
         if loop.opcode != "while" or not state or state.opcode != "tuple":
@@ -41,7 +43,7 @@ def gathered_before_loops(module: Module, tracer: WeightTracer) -> list[Gathered
         for op in filter(None, map(entry.instructions.get, state.operands)):
             if len(dimensions(op.shape)) < _STACK_RANK:
                 continue
-            weights = tracer.copied_by([Value(entry, op.name)])
+            weights = tracer.copied_by(entry, op)
             if len(weights) == 1 and _is_gathered_whole(op.shape, weights[0]):
                 name, source = weights[0].name, origin(module, entry, op).source
                 found.setdefault(name, Gathered(name, size_bytes(op.shape) or 0, source))
@@ -77,10 +79,10 @@ def _makers(module: Module) -> tuple[_Makers, dict[str, int]]:
         is_argument = op.opcode == "parameter" and place.name == module.entry
         if op.shape.startswith("(") or (op.opcode in _NO_WORK and not is_argument):
             continue
-        for buffer in buffers(op.laid_out or op.shape):
-            if buffer.space == HBM:
+        with suppress(ValueError):  # a damaged shape has no size to rank it by
+            if size := bytes_in(HBM, op.laid_out or op.shape):
                 makers.setdefault(op.shape, []).append((place, op))
-                padded_bytes[op.shape] = math.ceil(buffer.bytes)
+                padded_bytes[op.shape] = math.ceil(size)
     return makers, padded_bytes
 
 
@@ -95,7 +97,7 @@ def _purpose(
     # An op with a line of its own is better evidence than one that has to borrow a neighbour's.
     makers = sorted(makers, key=lambda maker: not maker[1].source)[:_MOST_OPS_A_SHAPE]
     for place, op in makers:
-        weights = tracer.copied_by([Value(place, op.name)])
+        weights = tracer.copied_by(place, op)
         if weights and _is_gathered(shape, weights[0]):
             purpose |= {"holds": "gathered weights", "argument": weights[0].name}
             makers = [(place, op)]

@@ -4,28 +4,30 @@ import math
 
 import pyarrow as pa
 
-from megascale.hlo.dcn import Rendezvous, dcn_collectives
-from megascale.hlo.model import Module
+from megascale.analysis.estimate.schedule import Schedule
+from megascale.hlo.dcn import Rendezvous
 from megascale.hlo.repeats import repeated_reductions
 from megascale.hlo.weights import WeightTracer
+from megascale.model.collective import Program
 from megascale.model.tables.schema import from_rows
 from megascale.model.tables.sharding import PAYLOADS
 
 
-def with_payloads(collectives: pa.Table, module: Module, tracer: WeightTracer) -> pa.Table:
+def with_payloads(collectives: pa.Table, schedule: Schedule, tracer: WeightTracer) -> pa.Table:
     """Add the columns of `PAYLOADS`. They are null in the rows of other modules."""
-    own = dcn_collectives(op for _, op in module.scheduled())
+    module, own = schedule.module, schedule.collectives
     reductions = {
         op.name: c.name for c in own if _is_reduction(c) for op in c.ops.get("recv-done", ())
     }
     repeats = repeated_reductions(module, reductions)
-    program = module.name, None if module.program_id is None else str(module.program_id)
+    sends = {collective.name: collective.op_name("send") for collective in own}
     rows = []
     for row in collectives.select(["module", "program_id", "name"]).to_pylist():
         payload = dict.fromkeys(PAYLOADS.names)
-        if (row["module"], row["program_id"]) == program:
+        if Program(row["module"], row["program_id"]) == schedule.program:
             payload["repeats"] = repeats.get(row["name"])
-            if weights := tracer.sent_by(row["name"]):
+            send = module.find(sends[row["name"]] or "")
+            if send and (weights := tracer.copied_by(*send)):
                 largest = max(weights, key=lambda argument: math.prod(argument.dimensions))
                 payload |= {"weights": largest.name, "weight_shards": largest.shards}
         rows.append(payload)

@@ -1,8 +1,12 @@
 """The mistakes that one dump shows by itself, with no base to compare it to."""
 
 from collections.abc import Callable
+from dataclasses import asdict, replace
 
 from megascale._common.units import listing, percent, size, times
+from megascale.analysis.estimate.dump import DumpEstimate
+from megascale.analysis.sharding import Sharding
+from megascale.diagnose.estimate import EstimateDiagnosis, diagnose
 from megascale.diagnose.findings.finding import Finding, finding
 from megascale.diagnose.mistakes.step import (
     CompiledStep,
@@ -23,7 +27,17 @@ _LEAST_SHARE = 0.2
 _USUAL_WIDTH_BYTES = 2  # bfloat16
 
 
-def mistakes_in(step: CompiledStep) -> list[Finding]:
+def diagnose_dump(estimate: DumpEstimate, sharding: Sharding) -> EstimateDiagnosis:
+    """The estimate's diagnosis, with the mistakes first, since they cause the other findings."""
+    diagnosis = diagnose(estimate)
+    step = CompiledStep.of(
+        {
+            "step": estimate.step,
+            "footprint": asdict(sharding.footprint),
+            "collectives": sharding.collectives.to_pylist(),
+            "buffers": sharding.buffers.to_pylist(),
+        }
+    )
     least_bytes = max(_LEAST_SHARE * sent(step.dcn), LEAST_BYTES)
     found = [
         weights_over_dcn(step, least_bytes),
@@ -31,7 +45,7 @@ def mistakes_in(step: CompiledStep) -> list[Finding]:
         _wide_reductions(step, least_bytes),
         _memory(step),
     ]
-    return [each for each in found if each]
+    return replace(diagnosis, findings=[*filter(None, found), *diagnosis.findings])
 
 
 def weights_rows(step: CompiledStep) -> list[Row]:
@@ -47,7 +61,10 @@ def _repeated_share(row: Row) -> float:
     return 1 - 1 / (row.get("repeats") or 1)
 
 
-def weights_over_dcn(step: CompiledStep, least_bytes: float) -> Finding | None:
+def weights_over_dcn(
+    step: CompiledStep, least_bytes: float, fits_a_slice: bool = False
+) -> Finding | None:
+    """`fits_a_slice` says that shards of this size are known to fit inside one slice."""
     rows = weights_rows(step)
     if not rows or sent(rows) < least_bytes:
         return None
@@ -57,15 +74,14 @@ def weights_over_dcn(step: CompiledStep, least_bytes: float) -> Finding | None:
         f" {_part(rows, step)}"
         f" The largest is {commonest(rows, lambda row: row['weights'])}.{where(rows)}"
     )
-    variant = None
-    if shards and step.slice_devices and shards <= step.slice_devices:
+    if fits_a_slice or (shards and shards <= (step.slice_devices or 0)):
         variant = "mesh_order"
         advice = (
-            f" They are split {shards:,} ways and a slice has {step.slice_devices:,} devices, so"
-            " the same sharding fits inside a slice and needs no more HBM there."
+            " This saves no HBM, because one slice has a device for every shard. The axes of the"
+            " mesh are probably in the wrong order."
         )
     else:
-        advice = _price_of_a_copy_in_each_slice(step, shards)
+        variant, advice = None, _price_of_a_copy_in_each_slice(step, shards)
     return _on_the_link("weights_over_dcn", said, rows, advice=advice, variant=variant)
 
 
@@ -87,9 +103,9 @@ def repeated_reduction(step: CompiledStep, least_bytes: float) -> Finding | None
         return None
     repeats = commonest(rows, lambda row: row["repeats"])
     said = (
-        f"The same gradients are reduced across slices {times(repeats)} times a step, as happens"
-        " once for each microbatch, and the results are only added up. Adding first and reducing"
-        f" once would save {_part(rows, step, _repeated_share)}{where(rows)}"
+        f"The same gradients are reduced across slices {times(repeats)} times a step, and the"
+        " results are only added up. Gradient accumulation does this for each microbatch. Adding"
+        f" first and reducing once would save {_part(rows, step, _repeated_share)}{where(rows)}"
     )
     return _on_the_link("repeated_reduction", said, rows, _repeated_share)
 

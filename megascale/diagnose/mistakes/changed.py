@@ -18,6 +18,9 @@ from megascale.diagnose.mistakes.step import (
     width_bytes,
 )
 
+# HBM and ICI bytes don't grow exactly as the work does, so up to this much faster is no mistake.
+_GROWTH_MARGIN = 1.25
+
 
 class Growth(NamedTuple):
     """How much more work the new step was given, as multiples. Each is 1 when unknown."""
@@ -29,24 +32,29 @@ class Growth(NamedTuple):
 def workload_growth(base: CompiledStep, new: CompiledStep) -> Growth:
     """From the sizes of the whole arguments, which a change of sharding leaves as they were."""
 
-    def ratio(table: str, key: str) -> float:
+    def ratio(key: str, table: str = "footprint") -> float | None:
         old, now = (getattr(side, table).get(key) for side in (base, new))
-        return now / old if old and now else 1
+        return now / old if old and now else None
 
-    return Growth(
-        batch=ratio("footprint", "batch_elements") / ratio("capture", "job_devices"),
-        model=ratio("footprint", "state_elements") / ratio("capture", "devices_per_slice"),
-    )
+    asked_for = ratio("batch", "step") or 1  # with --batch
+    batch, devices = ratio("batch_elements"), ratio("devices")
+    model, slice_devices = ratio("state_elements"), ratio("devices_per_slice")
+    if batch and devices and model and slice_devices:
+        return Growth(batch / devices * asked_for, model / slice_devices)
+    # Without shardings there are only one device's shards. Those also grow when weights are
+    # sharded less, but then the FLOPs for each example stay as they were.
+    batch = (ratio("batch_bytes") or 1) * asked_for
+    changes = (ratio("state_bytes") or 1, (ratio("flops", "step") or batch) / batch)
+    return Growth(batch, sorted((*changes, 1))[1])
 
 
 def mistakes_since(base: CompiledStep, new: CompiledStep, threshold: float) -> list[Finding]:
     """`threshold` is the share by which a figure may rise. A larger workload is no mistake."""
     change = _Change(base, new, threshold)
-    wider = change.wider_dtype()
     found = [
         change.weights_over_dcn(),
         change.repeated_reduction(),
-        wider,
+        change.wider_dtype(),
         change.more_hbm(),
         change.more_ici_bytes(),
     ]
@@ -58,15 +66,21 @@ class _Change:
         self.base, self.new, self.threshold = base, new, threshold
         self.least_dcn_bytes = max(threshold * sent(base.dcn), LEAST_BYTES)
         growth = workload_growth(base, new)
-        self.explained = max(growth.batch, 1) * max(growth.model, 1)
+        self.model_growth = max(growth.model, 1)
+        more_work = max(growth.batch, 1) * self.model_growth
         old_flops, flops = base.step.get("flops"), new.step.get("flops")
-        if growth.batch > 1 + threshold and old_flops and flops:
-            # Attention grows faster than the length of a sequence does.
-            self.explained = max(self.explained, flops / old_flops)
+        if more_work > 1 + threshold and old_flops and flops:
+            # Attention grows faster than a sequence does, and layers faster than the whole model.
+            more_work = max(more_work, flops / old_flops)
+        self.explained = 1 + (more_work - 1) * _GROWTH_MARGIN
 
     def weights_over_dcn(self) -> Finding | None:
         old, now = (sent(alone.weights_rows(side)) for side in (self.base, self.new))
-        return self._if_worse(alone.weights_over_dcn(self.new, self.least_dcn_bytes), old, now)
+        state_before, state = (s.footprint.get("state_bytes") for s in (self.base, self.new))
+        # Shards as large as those that fitted inside a slice still fit there.
+        fits_a_slice = bool(not old and state and state == state_before)
+        found = alone.weights_over_dcn(self.new, self.least_dcn_bytes, fits_a_slice)
+        return self._if_worse(found, old, now)
 
     def repeated_reduction(self) -> Finding | None:
         old, now = (alone.repeated_bytes(side) for side in (self.base, self.new))
@@ -78,12 +92,14 @@ class _Change:
             return None
         before, after = sent(self.base.dcn), sent(self.new.dcn)
         if self.base.footprint:
+            has_risen = after - before >= self.least_dcn_bytes
             # More layers or slices raise all bytes alike, so weigh these against the rest.
-            is_worse = now * (before - old) > (1 + self.threshold) * old * (after - now) or not old
+            has_spread = now * (before - old) > (1 + self.threshold) * old * (after - now)
+            is_worse = has_risen and (has_spread or not old)
             said = f"In the base this took {size(old)}." if old else "The base has none of this."
         else:
             rise = sum(row["bytes_per_step"] or 0 for row in self.new.dcn) - before
-            is_worse = rise > self.least_dcn_bytes
+            is_worse = rise >= self.least_dcn_bytes
             said = "The baseline is too old to say whether it had some of this already."
         if not is_worse:
             return None
@@ -97,7 +113,9 @@ class _Change:
         return None if old is None or now is None else max(now - old, 0)
 
     def wider_dtype(self) -> Finding | None:
-        sentences, collectives, costs = [], [], []
+        sentences: list[str] = []
+        collectives: list[str] = []
+        costs = []
         for network, part, old, now in (
             ("over DCN", "dcn_stall_ms", self.base.dcn, self.new.dcn),
             ("over ICI", "ici_ms", self.base.ici, self.new.ici),
@@ -116,18 +134,17 @@ class _Change:
         cost_ms = None if None in costs else sum(filter(None, costs))
         return finding("wider_dtype", cost_ms, " ".join(sentences), collectives=collectives)
 
-    def _grew_unexplained(self, key: str) -> bool:
-        old, now = self.base.step.get(key), self.new.step.get(key)
-        if old is None or now is None:
-            return False
-        return bool(now - old * self.explained > max(self.threshold * old, LEAST_BYTES))
+    def _is_beyond(self, old: float, now: float, growth: float) -> bool:
+        """Whether bytes rose by more than the threshold, on top of an expected `growth`."""
+        return now - old * growth > max(self.threshold * old, LEAST_BYTES)
 
     def more_hbm(self) -> Finding | None:
         old, now = self.base.step.get("hbm_bytes"), self.new.step.get("hbm_bytes")
         if old is None or now is None:
             return None
         capacity = self.new.step.get("hbm_capacity_bytes") or now
-        if not self._grew_unexplained("hbm_bytes") and not old <= capacity < now:
+        stops_fitting = old <= capacity < now
+        if not stops_fitting and not self._is_beyond(old, now, 1):
             return None
         said = (
             f"The step needs {alone.hbm_against_capacity(self.new)}. That is {size(now - old)} more"
@@ -136,7 +153,8 @@ class _Change:
         before, after = self.base.footprint, self.new.footprint
 
         def accounts_for_much(key: str) -> bool:
-            return bool(after.get(key, 0) - before.get(key, 0) * self.explained > (now - old) / 4)
+            rise = after.get(key, 0) - before.get(key, 0) * self.model_growth * _GROWTH_MARGIN
+            return bool(rise > (now - old) / 4)
 
         if accounts_for_much("gathered_bytes"):
             variant, why = "gathered", alone.gathered_sentence(self.new)
@@ -144,13 +162,15 @@ class _Change:
             variant = "state"
             why = (
                 f"Each device holds {size(after['state_bytes'])} of weights and optimizer state, up"
-                f" from {size(before.get('state_bytes'))}, so they are sharded less or kept in a"
-                " wider type."
+                f" from {size(before.get('state_bytes'))}, so they are sharded less, kept in a"
+                " wider type, or simply more."
             )
             state = [row for row in self._new_buffers() if row["holds"] == "state"]
             why += f" {alone.buffers_sentence('Their', state)}"
-        else:
+        elif stops_fitting or self._is_beyond(old, now, self.explained):
             variant, why = None, alone.buffers_sentence("Its new", self._new_buffers())
+        else:
+            return None
         return finding("more_hbm", None, f"{said} {why}".strip(), variant=variant)
 
     def _new_buffers(self) -> list[Row]:
@@ -158,9 +178,9 @@ class _Change:
         return [r for r in self.new.buffers if (r["count"] or 1) > counts.get(r["shape"], 0)]
 
     def more_ici_bytes(self) -> Finding | None:
-        if not self._grew_unexplained("ici_bytes"):
+        old, now = self.base.step.get("ici_bytes"), self.new.step.get("ici_bytes")
+        if old is None or now is None or not self._is_beyond(old, now, self._ici_growth()):
             return None
-        old, now = self.base.step["ici_bytes"], self.new.step["ici_bytes"]
         before = Counter[str]()
         for row in self.base.ici:
             before[row["kind"]] += row["sent"]
@@ -185,6 +205,13 @@ class _Change:
         cost_ms = self._rise_ms("ici_ms")
         return finding("more_ici_bytes", cost_ms, said, collectives=names(rows), variant=variant)
 
+    def _ici_growth(self) -> float:
+        """What a larger slice explains comes on top: each of n devices sends (n - 1) / n."""
+        old, now = self.base.slice_devices, self.new.slice_devices
+        if not old or not now or not 1 < old < now:
+            return self.explained
+        return self.explained * (1 - 1 / now) / (1 - 1 / old)
+
     def _new_ici(self, rows: list[Row]) -> list[Row]:
         """Those of a shape that the base doesn't send, or all of them if there are none."""
         known = {(row["kind"], row["shape"]) for row in self.base.ici}
@@ -206,6 +233,20 @@ class _Widened(NamedTuple):
 
 
 def _widened(base: list[Row], new: list[Row]) -> _Widened | None:
+    """Reductions are taken apart from the rest, so that unrelated changes are not paired."""
+    found = [
+        _widened_among(*([row for row in rows if _reduces(row) == reduces] for rows in (base, new)))
+        for reduces in (True, False)
+    ]
+    parts = sorted(filter(None, found), key=lambda part: -part.added_bytes)
+    return parts[0]._replace(added_bytes=sum(p.added_bytes for p in parts)) if parts else None
+
+
+def _reduces(row: Row) -> bool:
+    return "reduce" in (row.get("transfer_type") or row.get("kind") or "").lower()
+
+
+def _widened_among(base: list[Row], new: list[Row]) -> _Widened | None:
     """Look for elements that left one type while as many appeared in a wider one."""
     gain = Counter[str]()
     widths = {}

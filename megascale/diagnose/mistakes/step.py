@@ -19,7 +19,6 @@ class CompiledStep:
     """The keys of a dump's JSON result. One saved by an earlier release lacks some of them."""
 
     step: Row
-    capture: Row
     footprint: Row
     buffers: list[Row]
     dcn: list[Row]  # the step's own collectives, each with `sent`: a device's bytes in a step
@@ -39,11 +38,11 @@ class CompiledStep:
         ]
         ici = [row | {"sent": (row.get("wire_bytes") or 0) * row["per_step"]} for row in own("ici")]
         footprint, buffers = document.get("footprint") or {}, document.get("buffers") or []
-        return cls(step, document["capture"], footprint, buffers, dcn, ici)
+        return cls(step, footprint, buffers, dcn, ici)
 
     @property
     def slice_devices(self) -> int | None:
-        return self.capture.get("devices_per_slice")
+        return self.footprint.get("devices_per_slice")
 
     def part_ms(self, part: str) -> float | None:
         return (self.step.get("parts") or {}).get(part)

@@ -1,36 +1,134 @@
-"""The view of `megascale hlo`."""
+"""The view of `megascale hlo`: the estimated step first, then the tables behind it."""
 
 from collections import Counter
 from typing import Any
 
 from megascale._common.blocks import Block, Heading, Lead, Paragraph
 from megascale._common.text import count
-from megascale._common.units import ms, number, size, times
+from megascale._common.units import ms, number, percent, size, times, words
 from megascale.report.views import parts
-from megascale.report.views.parts import Field
+from megascale.report.views.parts import Field, Row
+from megascale.report.views.profile import PART_NAMES
+
+_FINDINGS_SHOWN = 3
+_SHORT_TABLE = 5  # rows of each table but that of the DCN collectives
+_TONES = {"healthy": "good", "no_dcn": "neutral", "undetermined": "neutral"}
 
 
 def view(document: dict[str, Any], top: int | None) -> list[Block]:
+    few = top and min(top, _SHORT_TABLE)
     return [
-        _lead(document),
+        *_answer(document),
+        *parts.findings(document["findings"], top and _FINDINGS_SHOWN),
+        *_scaling(document),
         *_collectives(document, top),
         *_ici(document["ici"]),
+        *_ops(document["ops"][:few]),
+        *_buffers(document["buffers"][:few]),
         *parts.problems(document["problems"], top is None),
     ]
 
 
-def _lead(document: dict[str, Any]) -> Lead:
-    step, label = document["step"], "Estimate from the compiler's schedule"
+def _answer(document: dict[str, Any]) -> list[Block]:
+    step, verdict = document["step"], document["verdict"]
+    label = f"Estimate, not a measurement: {words(verdict['kind'])}"
+    blocks: list[Block] = [
+        Lead(label, verdict["message"], _TONES.get(verdict["kind"], "bad")),
+        Heading(f"Estimated step of {step['module']}{_hardware(document)}"),
+    ]
+    if step["parts"]:
+        figures = {"step_ms": step["step_ms"], **step["parts"]}
+        whole_ms = step["step_ms"] or 1
+        shares = {f"{key}_shown": percent(value / whole_ms) for key, value in figures.items()}
+        rows = [figures | {"unit": "ms"}, figures | shares | {"unit": "share"}]
+        titles = {"step_ms": "step", **PART_NAMES}
+        fields = [Field("unit", ""), *(Field(key, titles[key], number) for key in figures)]
+        blocks.append(parts.table(rows, fields))
+    facts = (_range(step), _traffic(step), _memory(step, document["footprint"]))
+    return [*blocks, Paragraph(" ".join(filter(None, facts)))]
+
+
+def _hardware(document: dict[str, Any]) -> str:
+    step, capture = document["step"], document["capture"]
+    said = f" on {count(step['slices'], 'slice')}"
+    devices = document["footprint"]["devices_per_slice"]
+    if devices:
+        said += f" of {devices:,} {capture['chip'] or 'unnamed'} devices"
+    elif capture["chip"]:
+        said += f" of {capture['chip']}"
+    return said if step["batch"] == 1 else f"{said}, at {step['batch']:g} times the batch"
+
+
+def _range(step: Row) -> str:
+    low, high, used = step["step_low_ms"], step["step_high_ms"], step["flops_utilization"]
+    if not low:
+        return ""
+    said = f"The step should take at least {ms(low)}"
+    if high:
+        said = f"The step should take from {number(low)} to {ms(high)}"
+    return f"{said}, and use {percent(used)} of peak FLOP/s." if used else f"{said}."
+
+
+def _traffic(step: Row) -> str:
+    def amount(key: str) -> str:
+        return "an unknown amount" if step[key] is None else size(step[key])
+
+    inside = f"{amount('ici_bytes')} inside its slice (ICI)"
     if step["dcn_bytes"] == 0:
-        return Lead(label, f"{step['module']} has no DCN collective: nothing in it crosses slices.")
-    amount = "an unknown amount" if step["dcn_bytes"] is None else size(step["dcn_bytes"])
-    said = f"In each step of {step['module']}, a device sends {amount} over DCN."
-    if step["compute_ms"] and step["exposed_ms"] is not None:
-        said += (
-            f" Compute is about {ms(step['compute_ms'])}, and even at the link's full rate about"
-            f" {ms(step['exposed_ms'])} of waiting would come on top."
+        return f"Nothing crosses slices, and a device sends {inside}."
+    said = f"The busiest device sends {amount('dcn_bytes')} to other slices (DCN) and {inside}"
+    if step["host_dcn_bytes"]:
+        said += f"; the busiest host sends {size(step['host_dcn_bytes'])} over DCN"
+    return f"{said}."
+
+
+def _memory(step: Row, footprint: Row) -> str:
+    capacity = step["hbm_capacity_bytes"]
+    of_capacity = f" of a device's {size(capacity)}" if capacity else ""
+    if step["hbm_bytes"] is not None:
+        said = f"It needs {size(step['hbm_bytes'])}{of_capacity} of HBM"
+    elif step["hbm_high_bytes"] is not None:
+        said = f"It needs up to about {size(step['hbm_high_bytes'])}{of_capacity} of HBM"
+    else:
+        return "Its HBM use is unknown, as there is no memory usage report."
+    if footprint["offloaded_bytes"]:
+        said += f", and offloads {size(footprint['offloaded_bytes'])} to the host as compiled"
+    return f"{said}."
+
+
+def least_batch_sentence(document: dict[str, Any]) -> str:
+    least = document["least_batch"]
+    if least is None:
+        return "No batch is large enough to hide DCN."
+    if least <= document["step"]["batch"]:
+        return f"DCN stays hidden down to {least:g} times the compiled batch."
+    return f"It takes {least:g} times the compiled batch to hide DCN."
+
+
+def _scaling(document: dict[str, Any]) -> list[Block]:
+    if not document["scaling"]:
+        return []
+    # One column for each number of slices keeps the table to three lines.
+    columns = {str(row["slices"]): row for row in document["scaling"]}
+    rows = [
+        {"figure": title}
+        | {slices: row[key] for slices, row in columns.items()}
+        | {f"{slices}_shown": show(row[key]) for slices, row in columns.items()}
+        for title, key, show in (
+            ("step ms", "step_ms", number),
+            ("DCN stall ms", "dcn_stall_ms", number),
+            ("efficiency", "efficiency", percent),
         )
-    return Lead(label, said)
+    ]
+    fields = [Field("figure", "slices"), *(Field(slices, slices, number) for slices in columns)]
+    said = least_batch_sentence(document)
+    if (document["least_batch"] or 0) > 1 and document["least_batch_hbm_bytes"]:
+        said += f" That batch needs up to about {size(document['least_batch_hbm_bytes'])} of HBM."
+    return [
+        Heading("With more data-parallel slices (estimated)"),
+        parts.table(rows, fields),
+        Paragraph(said, quiet=True),
+    ]
 
 
 def _collectives(document: dict[str, Any], top: int | None) -> list[Block]:
@@ -43,17 +141,18 @@ def _collectives(document: dict[str, Any], top: int | None) -> list[Block]:
         return []
     fields = [
         Field("label", "collective"),
-        Field("transfer_type", "type", optional=2),
+        Field("transfer_type", "type", optional=3),
         Field("bytes", "bytes", size),
-        Field("per_step", "a step", times),
-        Field("bytes_per_step", "bytes\na step", size, 1),
+        Field("per_step", "runs\na step", times),
+        Field("bytes_per_step", "bytes\na step", size, 2),
         Field("slack_ms", "slack", number),
-        Field("exposed_ms", "exposed", number),
+        Field("exposed_ms", "exposed at\nfull rate", number, 5),
+        Field("stall_ms", "stall", number),
         parts.need_field(capture),
-        Field("source", "source", optional=3),
+        Field("source", "source", optional=4),
     ]
     blocks: list[Block] = [
-        Heading("DCN collectives (estimated ms)"),
+        Heading("DCN collectives (estimated ms for one run)"),
         parts.table(rows[:top], fields),
     ]
     if rest := rows[top:] if top else []:
@@ -64,27 +163,61 @@ def _collectives(document: dict[str, Any], top: int | None) -> list[Block]:
         )
     first = rows[0]
     where = f" is from {first['source']}." if first["source"] else " is first."
-    note = "Times leave out in-slice collectives, staging and latency; real links are slower."
-    blocks += [
-        Paragraph(f"{first['label']}{where} {parts.link_sentence(first, capture)}"),
-        Paragraph(note, quiet=True),
-    ]
+    blocks.append(Paragraph(f"{first['label']}{where} {parts.link_sentence(first, capture)}"))
     return blocks + parts.link_note(capture)
 
 
-def _ici(rows: list[dict[str, Any]]) -> list[Block]:
+def _ici(rows: list[Row]) -> list[Block]:
     if not rows:
         return []
-    summary = []
-    for kind, ops in Counter(row["kind"] for row in rows).most_common():
-        runs = [row["per_step"] for row in rows if row["kind"] == kind]
-        summary.append({"kind": kind, "ops": ops, "per_step": None if None in runs else sum(runs)})
+
+    def a_step(kind: str, column: str | None = None) -> float | None:
+        pairs = [(r["per_step"], r[column] if column else 1) for r in rows if r["kind"] == kind]
+        return None if any(None in pair for pair in pairs) else sum(a * b for a, b in pairs)
+
+    summary = [
+        {
+            "kind": kind,
+            "ops": ops,
+            "per_step": a_step(kind),
+            "sent": a_step(kind, "wire_bytes"),
+            "exposed": a_step(kind, "exposed_ms"),
+        }
+        for kind, ops in Counter(row["kind"] for row in rows).most_common()
+    ]
     fields = [
         Field("kind", "kind"),
         Field("ops", "ops", times),
-        Field("per_step", "runs a step", times),
+        Field("per_step", "runs", times),
+        Field("sent", "bytes sent", size),
+        Field("exposed", "estimated exposed ms", number),
     ]
     return [
-        Heading(f"In-slice (ICI): {count(len(rows), 'collective')}"),
-        parts.table(summary, fields),
+        Heading(f"In-slice (ICI): {count(len(rows), 'collective')}, in one step"),
+        parts.table(sorted(summary, key=lambda row: -(row["sent"] or 0)), fields),
     ]
+
+
+def _ops(rows: list[Row]) -> list[Block]:
+    # A kernel's source has a path too long for a table. The JSON result keeps all of it.
+    rows = [row | {"source_shown": (row["source"] or "").rpartition("/")[2]} for row in rows]
+    fields = [
+        Field("name", "op"),
+        Field("category", "kind", optional=1),
+        Field("per_step", "runs", times, 2),
+        Field("total_ms", "ms", number),
+        Field("source", "source"),
+    ]
+    heading = Heading("Costliest ops (estimated ms in one step)")
+    return [heading, parts.table(rows, fields)] if rows else []
+
+
+def _buffers(rows: list[Row]) -> list[Block]:
+    rows = [row | {"origin": row["source"] or row["argument"]} for row in rows]
+    fields = [
+        Field("shape", "shape"),
+        Field("bytes", "bytes", size),
+        Field("holds", "holds", optional=1),
+        Field("origin", "from"),
+    ]
+    return [Heading("Largest buffers in HBM"), parts.table(rows, fields)] if rows else []
