@@ -8,16 +8,17 @@ megascale hlo DUMP_DIR
 import os
 import sys
 
-# Before JAX is imported.
+# These must be set before JAX is imported.
 os.environ.update(
     JAX_PLATFORMS="cpu",
     TPU_SKIP_MDS_QUERY="1",  # or libtpu asks the cloud's metadata server
-    TPU_ACCELERATOR_TYPE="v4-8",  # it wants these three, whatever the target
+    TPU_ACCELERATOR_TYPE="v4-8",  # libtpu wants these three, whatever it compiles for
     TPU_WORKER_HOSTNAMES="localhost",
     TPU_WORKER_ID="0",
     JAX_HLO_SOURCE_FILE_CANONICALIZATION_REGEX=".*/",  # keeps folders out of source lines
-    XLA_FLAGS=f"--xla_dump_to={sys.argv[1]} --xla_dump_hlo_as_text",
 )
+if __name__ == "__main__":
+    os.environ["XLA_FLAGS"] = f"--xla_dump_to={sys.argv[1]} --xla_dump_hlo_as_text"
 
 import jax
 import jax.numpy as jnp
@@ -26,21 +27,6 @@ from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 SLICES = 2
-devices = topologies.get_topology_desc(
-    platform="tpu",
-    topology_name="v5e:2x2",
-    chip_config_name="default",  # "megacore" for v4 and v5p
-    chips_per_host_bounds=(2, 2, 1),
-    num_slices=SLICES,
-    wrap=(False, False, False),
-).devices
-mesh = Mesh(np.array(devices).reshape(SLICES, -1), ("dcn", "ici"))
-
-
-def abstract(shape, *axes):
-    """A shape and a sharding are all that the compiler needs."""
-    sharding = NamedSharding(mesh, PartitionSpec(*axes))
-    return jax.ShapeDtypeStruct(shape, jnp.bfloat16, sharding=sharding)
 
 
 def train_step(weights, batch):
@@ -49,5 +35,26 @@ def train_step(weights, batch):
     return weights - 1e-3 * gradient
 
 
-weights, batch = abstract((4096, 4096), "ici"), abstract((65536, 4096), ("dcn", "ici"))
-jax.jit(train_step, out_shardings=weights.sharding).lower(weights, batch).compile()
+def compile_step():
+    """Return a `jax.stages.Compiled`, which megascale reads just as it reads a dump."""
+    devices = topologies.get_topology_desc(
+        platform="tpu",
+        topology_name="v5e:2x2",
+        chip_config_name="default",  # "megacore" for v4 and v5p
+        chips_per_host_bounds=(2, 2, 1),
+        num_slices=SLICES,
+        wrap=(False, False, False),
+    ).devices
+    mesh = Mesh(np.array(devices).reshape(SLICES, -1), ("dcn", "ici"))
+
+    def abstract(shape, *axes):
+        """A shape and a sharding are all that the compiler needs."""
+        sharding = NamedSharding(mesh, PartitionSpec(*axes))
+        return jax.ShapeDtypeStruct(shape, jnp.bfloat16, sharding=sharding)
+
+    weights, batch = abstract((4096, 4096), "ici"), abstract((65536, 4096), ("dcn", "ici"))
+    return jax.jit(train_step, out_shardings=weights.sharding).lower(weights, batch).compile()
+
+
+if __name__ == "__main__":
+    compile_step()
