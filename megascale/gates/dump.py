@@ -142,8 +142,12 @@ def measures(document: Document) -> dict[str, Measure]:
     low, high = step.get("step_low_ms"), step.get("step_high_ms")
     spread = f"The estimate's range is {ms(low)} to {ms(high)}." if low and high else ""
 
+    chip, report, loops = _CHIP, _REPORT, _GATED["ici_bytes"].needs
+    if step and dump_baseline.is_old(document):
+        chip = report = loops = "the dump itself, or a result that this release has saved"
+
     def share(part: str) -> Measure:
-        return Measure(parts[part] / step_ms if step_ms and part in parts else None, _CHIP)
+        return Measure(parts[part] / step_ms if step_ms and part in parts else None, chip)
 
     # The link is held to the busiest host. An older result has only a device's bytes.
     link_bytes, cores = step.get("dcn_bytes"), document["capture"]["cores_per_host"]
@@ -151,13 +155,13 @@ def measures(document: Document) -> dict[str, Measure]:
         link_bytes = step["host_dcn_bytes"] / cores
     on_link = dcn_measures(link_bytes, step.get("compute_ms"), document["capture"])
     return {
-        "max_step_ms": Measure(step_ms, _CHIP, spread),
+        "max_step_ms": Measure(step_ms, chip, spread),
         "max_stall_share": share("dcn_stall_ms"),
         "max_ici_share": share("ici_ms"),
-        "max_ici_bytes": Measure(step.get("ici_bytes"), _GATED["ici_bytes"].needs),
-        "max_hbm_bytes": Measure(step.get("hbm_bytes"), _REPORT),
-        "min_flops_utilization": Measure(step.get("flops_utilization"), _CHIP),
-        "min_hbm_utilization": Measure(step.get("hbm_utilization"), _CHIP),
+        "max_ici_bytes": Measure(step.get("ici_bytes"), loops),
+        "max_hbm_bytes": Measure(step.get("hbm_bytes"), report),
+        "min_flops_utilization": Measure(step.get("flops_utilization"), chip),
+        "min_hbm_utilization": Measure(step.get("hbm_utilization"), chip),
         **dcn_measures(step.get("dcn_bytes"), None, document["capture"]),
         "max_link_share": on_link["max_link_share"],
     }

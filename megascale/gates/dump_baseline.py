@@ -11,6 +11,9 @@ from megascale.gates.collectives import match
 from megascale.gates.gate import Document, Row, gate, relative_change
 
 _MAY_BE_OVERCOUNTED = ("ONE_TO_ONE", "ALL_TO_ALL", "RAGGED_ALL_TO_ALL")
+# A baseline doesn't say who sent the collectives that are now gone. The formula at most doubles one
+# of them. It also doubles the sum for the rings that the compiler makes; this allows twice that.
+_MOST_OVERCOUNT = 4
 
 
 def is_old(document: Document) -> bool:
@@ -61,5 +64,5 @@ def _least_bytes(base: Document, new: Document) -> float:
     # Collectives that are still there were overcounted by as much as they would be now.
     formula = sum(now["bytes_per_step"] or 0 for _, now in kept)
     share = sum(now["sent"] for _, now in kept) / formula if formula else 0
-    # Of the others, only this is sure: some device sent at least half of the largest one.
-    return float(exact + max(share * sum(old["sent"] for old, _ in kept), max(gone) / 2))
+    least_gone = max(max(gone) / 2, sum(gone) / _MOST_OVERCOUNT)
+    return float(exact + max(share * sum(old["sent"] for old, _ in kept), least_gone))
