@@ -1,7 +1,7 @@
 """Find the fatal errors that have no signature, by their shape, and judge if each was survived."""
 
 import re
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from itertools import islice
 
@@ -43,6 +43,7 @@ class Shapes:
             lambda: deque(maxlen=_MAX_PARSED)
         )
         self._false_alarms: set[bytes] = set()
+        self._survivals: Counter[bytes] = Counter()  # by the frame that caught the exception
         self._messages: list[Record] = []  # of the errors in the latest block
 
     def events(self) -> list[Event]:
@@ -54,7 +55,7 @@ class Shapes:
         by_stream: dict[Stream, list[Record]] = defaultdict(list)
         for start in sorted({lines.start(at) for at in (*hits, *_ending_hits(lines))}):
             shape = lines.shape(start)
-            if shape in self._false_alarms:
+            if shape in self._false_alarms or self._is_routine(lines, start):
                 continue
             records = [record for record in lines.records(start) if _may_start_error(record)]
             if b"RayTaskError(" in lines.raw(start):
@@ -84,6 +85,12 @@ class Shapes:
             self._outlived[record.stream].append(event)
         return event.fate == "outlived"
 
+    def _is_routine(self, lines: Lines, start: int) -> bool:
+        """Whether the process has often survived a traceback that starts as this one does."""
+        if not self._survivals or lines.block.is_last:
+            return False
+        return self._survivals[lines.shape(lines.end(start))] >= _MAX_OUTLIVED
+
     def _parse(self, lines: Lines, record: Record) -> None:
         if "Check failure stack" in record.text:
             above = islice(lines.earlier(record), _FATAL_LINE_ABOVE)
@@ -96,6 +103,10 @@ class Shapes:
         read.append((record.position, event.until))
         if event.fate == "outlived":
             self._outlived[record.stream].append(event)
+            top = lines.end(lines.start_of(record))
+            is_caught = event.entry == "job:exception" and b"  File " in lines.raw(top)
+            if is_caught and len(self._survivals) < _MAX_FALSE_ALARMS:
+                self._survivals[lines.shape(top)] += 1
             return
         event.since, event.time_before = run_up(lines.earlier(record))
         kept = self._kept[record.stream]

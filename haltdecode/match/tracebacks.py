@@ -162,10 +162,10 @@ def fate(raised: list[Raised], lead: Record | None, after: Aftermath) -> Fate:
         return "unclear" if (goes_on or after.says_recovered) and not is_sure else "fatal"
     if after.says_giving_up and not after.steps:
         return "fatal"
-    if after.steps or after.says_recovered:
+    if after.steps:
         return "outlived"
     is_warning = lead is not None and level(lead) in ("I", "W") and _FAILED.search(lead_text)
-    goes_on = after.info_lines > 0 or after.other_lines > _MANY_LINES
+    goes_on = after.says_recovered or after.info_lines > 0 or after.other_lines > _MANY_LINES
     was_logged = lead is not None and level(lead) == "E"
     if is_warning or goes_on or _WILL_GO_ON.search(lead_text):
         return "unclear"

@@ -27,6 +27,9 @@ class Lines:
     def __init__(self, block: Block):
         self.block, self._data = block, block.data
         self._parsed: dict[int, list[Record]] = {}
+        # To learn that a line is its process's first or last costs a search of the whole block.
+        self._firsts: set[tuple[int, Stream]] = set()
+        self._lasts: set[tuple[int, Stream]] = set()
         self._numbers = [(block.start, block.line)]
 
     def start(self, at: int) -> int:
@@ -84,6 +87,9 @@ class Lines:
         return record.is_export and self.is_newest_first
 
     def after(self, start: int, stream: Stream) -> int | None:
+        """Where the next line of that process starts, if it is within reach."""
+        if (start, stream) in self._lasts:
+            return None
         at, marker = self.end(start), _marker(stream)
         for _ in range(_MAX_STRANGERS):
             if at >= len(self._data):
@@ -95,9 +101,12 @@ class Lines:
                 if (found := self._data.find(marker, at)) < 0:
                     break
                 at = max(at, self.start(found))
+        self._lasts.add((start, stream))
         return None
 
     def before(self, start: int, stream: Stream) -> int | None:
+        if (start, stream) in self._firsts:
+            return None
         at, marker = start, _marker(stream)
         for _ in range(_MAX_STRANGERS):
             if at <= 0:
@@ -109,6 +118,7 @@ class Lines:
                 if (found := self._data.rfind(marker, 0, at)) < 0:
                     break
                 at = self.end(self.start(found))
+        self._firsts.add((start, stream))
         return None
 
     def records(self, start: int, depth: int = 0) -> list[Record]:

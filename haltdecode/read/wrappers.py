@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from haltdecode.model import clock
@@ -21,40 +22,42 @@ _HOST = rf"(?!{_LEVEL}\b)(?P<host>[\w.-]{{1,253}})"
 
 # Groups: `marker` is text that every line of one process shares, `header` names the statement
 # that printed a record, `pod` and `host` name the machine, and the rest are parts of a time.
-_PREFIXES = tuple(
-    re.compile(pattern)
-    for pattern in (
-        r"\[(?P<marker>pod/(?P<pod>[^/\]]{1,253})/[^\]]{0,253})\]",  # kubectl
-        rf"{_LEVEL}\s+{ISO}(?P<export>)(?:\s+\[resource\.labels\."  # Cloud Logging as text
-        r"(?:pod_?[nN]ame: (?P<pod>[^\]]+)|(?:task_?[nN]ame|node_?[nN]ame|instance_?[iI]d"
-        r"|worker_?[iI]d): (?P<host>[^\]]+)|[^\]]*)\])?",
-        rf"(?:<\d+>)?{MONTH} +(?P<day>\d\d?) {CLOCK} {_HOST} "  # syslog
-        r"(?:(?P<kernel>kernel)|[\w./@()-]+(?:\[\d+\])?):",
-        rf"{ISO} {_HOST} (?:(?P<kernel>kernel)|[\w./@-]+\[\d+\]):",
-        rf"\[ *(?P<uptime>\d{{1,12}}\.\d+)\] {_HOST} kernel:",
-        rf"{ISO} (?P<host>\d+\.\d+\.\d+\.\d+) \[\d+\]",  # xla_dist
-        rf"{ISO}: (?P<level>[IWEF]) +(?:\d+ )?(?P<header>{_PLACE})\]",  # TensorFlow
-        rf"(?P<level>{_LEVEL}):{ISO}:(?P<header>{_PLACE}):",  # JAX's own logger
-        rf"\[?{ISO}\]?(?: std(?:out|err) [FP])?(?=\s|$)",  # kubectl --timestamps, CRI
-        r"\((?:[^\n]{1,120}? (?P<marker>pid=\d+)|pid=\d+|raylet)"  # Ray and vLLM
-        r"(?:, ip=(?P<address>[\w.:-]+))?\)",
-        r"(?:[\w.]+(?:\(\w+\))?: )?ray::\S+ \((?P<marker>pid=\d+), ip=(?P<address>[\w.:-]+)",
-        rf"(?P<level>{_LEVEL}) (?P<month>\d\d)-(?P<day>\d\d) {CLOCK} \[?"
-        rf"(?P<header>{_PLACE})\]",  # vLLM
-        rf"(?P<level>[IWEF])0000 00:00:(?P<epoch>\d{{1,12}}\.\d+) +\d+ "  # glog
-        rf"(?P<header>{_PLACE})\]",
-        rf"\[?(?P<level>[IWEF])(?P<year>\d{{4}})?(?P<month>\d\d?)(?P<day>\d\d) {CLOCK} +"
-        rf"(?:\d+ )?(?P<header>{_PLACE})\]",
-        r"(?P<marker>\[(?:rank|default)(?P<rank>\d{1,7})\]):",  # PyTorch
-        r" *(?P<marker>(?P<task>0|[1-9]\d{0,6}):)(?= |$)",  # srun --label
-        r"(?:<\d+>)?\[ *(?P<uptime>\d{1,12}\.\d+)\]",  # dmesg, in its many forms
-        r"\[ *(?:[TC]\d+|\+\d+\.\d+)\]|kern *:\w+ *:",
-        rf"\[{CTIME}\](?P<dmesg>)",
-        rf"\[{MONTH} ?(?P<day>\d\d?) (?P<hour>\d\d):(?P<minute>\d\d)\]",
-        r"\d+,\d+,(?P<uptime_us>\d{1,18}),[-c+][^;]{0,40};",
-        rf"\[{MONTH} (?P<day>\d\d) (?P<year>\d{{4}}) {CLOCK}\] \[\w+\] \[tid \d+\]",  # NVSwitch
-    )
+_PREFIXES = (
+    r"\[(?P<marker>pod/(?P<pod>[^/\]]{1,253})/[^\]]{0,253})\]",  # kubectl
+    rf"{_LEVEL}\s+{ISO}(?P<export>)(?:\s+\[resource\.labels\."  # Cloud Logging as text
+    r"(?:pod_?[nN]ame: (?P<pod>[^\]]+)|(?:task_?[nN]ame|node_?[nN]ame|instance_?[iI]d"
+    r"|worker_?[iI]d): (?P<host>[^\]]+)|[^\]]*)\])?",
+    rf"(?:<\d+>)?{MONTH} +(?P<day>\d\d?) {CLOCK} {_HOST} "  # syslog
+    r"(?:(?P<kernel>kernel)|[\w./@()-]+(?:\[\d+\])?):",
+    rf"{ISO} {_HOST} (?:(?P<kernel>kernel)|[\w./@-]+\[\d+\]):",
+    rf"\[ *(?P<uptime>\d{{1,12}}\.\d+)\] {_HOST} kernel:",
+    rf"{ISO} (?P<host>\d+\.\d+\.\d+\.\d+) \[\d+\]",  # xla_dist
+    rf"{ISO}: (?P<level>[IWEF]) +(?:\d+ )?(?P<header>{_PLACE})\]",  # TensorFlow
+    rf"(?P<level>{_LEVEL}):{ISO}:(?P<header>{_PLACE}):",  # JAX's own logger
+    rf"\[?{ISO}\]?(?: std(?:out|err) [FP])?(?=\s|$)",  # kubectl --timestamps, CRI
+    r"\((?:[^\n]{1,120}? (?P<marker>pid=\d+)|pid=\d+|raylet)"  # Ray and vLLM
+    r"(?:, ip=(?P<address>[\w.:-]+))?\)",
+    r"(?:[\w.]+(?:\(\w+\))?: )?ray::\S+ \((?P<marker>pid=\d+), ip=(?P<address>[\w.:-]+)",
+    rf"(?P<level>{_LEVEL}) (?P<month>\d\d)-(?P<day>\d\d) {CLOCK} \[?"
+    rf"(?P<header>{_PLACE})\]",  # vLLM
+    rf"(?P<level>[IWEF])0000 00:00:(?P<epoch>\d{{1,12}}\.\d+) +\d+ "  # glog
+    rf"(?P<header>{_PLACE})\]",
+    rf"\[?(?P<level>[IWEF])(?P<year>\d{{4}})?(?P<month>\d\d?)(?P<day>\d\d) {CLOCK} +"
+    rf"(?:\d+ )?(?P<header>{_PLACE})\]",
+    r"(?P<marker>\[(?:rank|default)(?P<rank>\d{1,7})\]):",  # PyTorch
+    r" *(?P<marker>(?P<task>0|[1-9]\d{0,6}):)(?= |$)",  # srun --label
+    r"(?:<\d+>)?\[ *(?P<uptime>\d{1,12}\.\d+)\]",  # dmesg, in its many forms
+    r"\[ *(?:[TC]\d+|\+\d+\.\d+)\]|kern *:\w+ *:",
+    rf"\[{CTIME}\](?P<dmesg>)",
+    rf"\[{MONTH} ?(?P<day>\d\d?) (?P<hour>\d\d):(?P<minute>\d\d)\]",
+    r"\d+,\d+,(?P<uptime_us>\d{1,18}),[-c+][^;]{0,40};",
+    rf"\[{MONTH} (?P<day>\d\d) (?P<year>\d{{4}}) {CLOCK}\] \[\w+\] \[tid \d+\]",  # NVSwitch
 )
+# One match says which prefix a line has, if any. Only that one is then compiled, for its groups.
+_ANY_PREFIX = re.compile(
+    "|".join(f"(?:{re.sub(r'[?]P<[a-z_]+>', '?:', prefix)})()" for prefix in _PREFIXES)
+)
+_compiled = cache(re.compile)
 _GLOG_WITHIN = re.compile(r"[IWEF]\d{4} \d\d:\d\d:\d+\.\d+ +\d+ ")
 _PROGRESS = re.compile(r"[^|]{0,80}\d%\|[^|]*\|[^\[]{0,60}\[[^\]]*\] *")  # one state of a tqdm bar
 _MAX_PREFIXES = 8
@@ -97,7 +100,8 @@ def _peel(record: Record) -> Record:
     text = record.text
     record.width = len(text)
     for _ in range(_MAX_PREFIXES):
-        match = next(filter(None, (prefix.match(text) for prefix in _PREFIXES)), None)
+        which = _ANY_PREFIX.match(text)
+        match = which and _compiled(_PREFIXES[(which.lastindex or 0) - 1]).match(text)
         if not match and not record.header and (glog := _GLOG_WITHIN.search(text, 1, 2000)):
             # glog starts in mid-line after a progress bar. The text before it stays.
             inner = _peel(Record(text[glog.start() :]))
