@@ -32,11 +32,16 @@ def score(logs: Path, answer: dict[str, Any]) -> tuple[str, str]:
     named = root.host or None
     if answer["layout"] == "slurm" and named:  # its labels name tasks, and no host
         named = f"task {root.fields['rank']}" if "rank" in root.fields else None
-    said = f"{root.kind} on {named}"
-    if named and named != answer["host"]:
+    if answer["layout"] == "mixed" and named == "job":  # the file's name, which is no host's
+        named = None
+    said, culprit = f"{root.kind} on {named}", answer["host"] or None
+    if named and named != culprit:
         return "innocent", said
     is_quoted = any(answer["quotes"] in line.text for line in root.evidence)
-    is_right = root.kind in answer["kinds"] and named == answer["host"] and is_quoted
+    kinds = answer["kinds"]
+    if answer["layout"] == "mixed" and not answer["quotes"]:  # it can't show one log stopping
+        kinds = [*kinds, "job.peer_lost"]
+    is_right = root.kind in kinds and named == culprit and is_quoted
     return "right" if is_right else "wrong", said
 
 
@@ -49,7 +54,7 @@ def cases(job: Path, every_layout: bool) -> Iterator[tuple[Path, dict[str, Any]]
     for layout in LAYOUTS:
         with tempfile.TemporaryDirectory() as folder:
             hosts = write_logs(lines, answer["workers"], layout, True, Path(folder))
-            host = hosts[answer["culprit"]] if answer["host"] else None
+            host = hosts[answer["culprit"]] if answer["host"] is not None else None
             yield Path(folder), answer | {"layout": layout, "host": host}
 
 

@@ -60,6 +60,8 @@ LAYOUTS = {
         lambda host, line: f"(Trainer pid={900 + line.rank}, ip={host}) {line.text}",
     ),
     "cloud_json": Layout(_pod, _cloud_entry),
+    # As `gcloud ssh --worker=all` prints it: nothing says which host a line is from.
+    "mixed": Layout(lambda _: "", lambda _, line: line.text),
 }
 
 

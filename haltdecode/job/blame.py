@@ -3,6 +3,7 @@
 Clocks play no part here, since those of two hosts may differ by more than a failure takes.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from haltdecode.job.complaints import Complaints, Symptom
@@ -13,47 +14,64 @@ from haltdecode.job.roster import Key, Member, key_of, skeleton
 class Suspect:
     member: Member
     entry: str  # of remedies.toml
-    is_named: bool  # a peer named it, as opposed to its being the only silent one
+    is_silent: bool  # it logged no error, so its last line is of interest
+    task_id: int | None = None
+    is_named: bool = True  # by a peer, as opposed to found by ruling out the others
 
 
 def suspects(roster: dict[Key, Member], said: Complaints, troubled: set[Key]) -> list[Suspect]:
     """The processes that the job lost. `troubled` are those that logged any error at all."""
-    by_id = {member.task_id: member for member in roster.values() if member.task_id is not None}
     silent = {member for key, member in roster.items() if key not in troubled}
+    by_id = {task: member for member in roster.values() for task in member.task_ids}
     cut_off, waited = said.sufferers[Symptom.CONNECTION], said.sufferers[Symptom.BARRIER]
     orphaned = said.sufferers[Symptom.COORDINATOR]
-    is_at_start = bool(said.sufferers[Symptom.JOIN])
-    gone = "never_joined" if is_at_start else "vanished"
+    gone = "never_joined" if said.sufferers[Symptom.JOIN] else "vanished"
     # A process that dies breaks its connections, and then misses its heartbeats.
-    are_all_alive = not (said.lost or cut_off or is_at_start)
+    are_all_alive = not (said.lost or cut_off or said.sufferers[Symptom.JOIN])
+    missing = "stuck" if are_all_alive else gone
 
-    def named(tasks: list[int]) -> list[Member]:
-        return [by_id[task] for task in tasks if task in by_id]
+    def named(tasks: list[int], entry: str, fits: Callable[[Member], object]) -> list[Suspect]:
+        pairs = ((task, by_id[task]) for task in tasks if task in by_id)
+        return [Suspect(m, entry, m in silent, task) for task, m in pairs if fits(m)]
 
-    if lost := [member for member in named(said.lost) if member in silent]:
-        return [Suspect(member, gone, True) for member in lost]
+    def could_be_dead(member: Member) -> bool:
+        return member in silent or member.is_mixed
+
+    if found := named(said.lost, gone, could_be_dead):
+        return found
+    if 2 * len(said.late) > max(len(by_id), len(roster), said.task_count) and not said.lost:
+        return []  # the few that waited are the ones that are out of step
     if not said.lost:
-        late = [member for member in named(said.late) if member.key not in waited]
-        if quiet := [member for member in late if member in silent]:
-            return [Suspect(member, "stuck" if are_all_alive else gone, True) for member in quiet]
-        if late and are_all_alive:
-            return [Suspect(member, "stuck", True) for member in late]
-        absent = [member for key, member in roster.items() if key not in waited and key in troubled]
-        if not late and are_all_alive and len(absent) == 1 == said.task_count - len(waited):
-            return [Suspect(absent[0], "stuck", False)]
-        early = [member for member in named(said.early) if member.key not in waited]
-        if early and are_all_alive:
-            return [Suspect(early[0], "left_early", True)]
-        if orphaned and by_id.get(0) in silent:
-            return [Suspect(by_id[0], gone, True)]
+        found = named(said.late, missing, could_be_dead)
+        if are_all_alive:
+            found = (
+                found
+                or named(said.late, "stuck", lambda member: member.key not in waited)
+                or _only_absentee(roster, said, troubled)
+                or named(said.early[:1], "left_early", lambda member: member.key not in waited)
+            )
+        if not found and orphaned:
+            found = named([0], gone, could_be_dead)
+        if found:
+            return found
     for address in said.addresses:
         if (member := roster.get((address, None))) and member in silent:
             return [Suspect(member, gone, True)]
     if member := _only_silent_peer(roster, said, silent):
-        return [Suspect(member, "stuck" if said.late and are_all_alive else gone, False)]
+        return [Suspect(member, missing if said.late else gone, True, is_named=False)]
     isolated = orphaned - cut_off
-    unheard = [member for member in named(said.lost) if member.key in isolated]
-    return [Suspect(member, "unreachable", True) for member in unheard]
+    return named(said.lost, "unreachable", lambda member: member.key in isolated)
+
+
+def _only_absentee(
+    roster: dict[Key, Member], said: Complaints, troubled: set[Key]
+) -> list[Suspect]:
+    """All tasks but one waited at a barrier, and the one process that did not lived on."""
+    waited = said.sufferers[Symptom.BARRIER]
+    absent = troubled - waited
+    if len(absent) != 1 or len(waited) != said.task_count - 1 or not said.late:
+        return []
+    return [Suspect(roster[absent.pop()], "stuck", False, is_named=False)]
 
 
 def _only_silent_peer(
@@ -77,12 +95,14 @@ def _only_silent_peer(
     if len(peers) != 1 or has_left_early:
         return None
     (member,) = peers
-    if member.task_id is None or not blamed:
+    if not member.task_ids or not blamed:
         # With logs missing, the lost task may be one of those.
         tasks = max(said.task_count, max(blamed, default=0) + 1)
-        return member if len(roster) >= tasks else None
+        logged = sum(max(1, len(other.task_ids)) for other in roster.values())
+        return member if logged >= tasks else None
     # Names may be in another order than the tasks. They are, if the lost task's host lived on.
+    lost = set(said.lost)
     is_misnumbered = member.is_id_guessed and any(
-        other.is_id_guessed and other.task_id in said.lost for other in complaining
+        other.is_id_guessed and other.task_id in lost for other in complaining
     )
-    return member if member.task_id in blamed or is_misnumbered else None
+    return member if member.task_ids.intersection(blamed) or is_misnumbered else None

@@ -25,7 +25,7 @@ def symptom(fields: dict[str, str]) -> Symptom:
     barrier = fields.get("barrier", "").lower()
     if "transport" in fields:
         return Symptom.CONNECTION
-    if fields.get("rpc") == "RegisterTask" or "register" in barrier:
+    if fields.get("rpc") == "RegisterTask" or "register" in barrier or "client_connect" in barrier:
         return Symptom.JOIN
     if barrier:
         return Symptom.SHUTDOWN if barrier.startswith("shutdown") else Symptom.BARRIER
@@ -61,7 +61,9 @@ def complaints(events: list[Event]) -> Complaints:
         sufferers[kind].add(key_of(event))
         tasks = task_ids(fields.get("tasks") or fields.get("restarted_task", ""))
         arrived, total = (int(part[:9]) for part in fields.get("reached", "0/0").split("/"))
-        share = arrived / total if total else 1
+        # Older releases give no count. At shutdown, that leaves it open who is out of step.
+        unknown_share = 0.5 if kind is Symptom.SHUTDOWN else 1
+        share = arrived / total if total else unknown_share
         task_count = max(task_count, total)
         if "barrier" not in fields:
             lost.update(tasks)

@@ -16,11 +16,12 @@ _MEANINGS = {
     "killed": r"DataLoader worker .* killed by signal: Killed",
     "interrupted": r"^KeyboardInterrupt",
     "child_failed": r"^[\w.]*(?:ChildFailed|CalledProcess|ActorDied|RayActor|WorkerCrashed)Error"
-    r"|^[\w.]*(?:ProcessExitedException|BrokenProcessPool|SystemExit)",
+    r"|^[\w.]*(?:Process(?:Exited|Raised)Exception|BrokenProcessPool|SystemExit)",
     "connection_error": r"^[\w.]*(?:Connection\w*Error|BrokenPipeError|TimeoutError|RpcError)"
-    r"|^[\w.]+: (?:UNAVAILABLE|DEADLINE_EXCEEDED|CANCELLED|ABORTED):",
-    "io_error": r"^[\w.]*(?:FileNotFound|Permission|IsADirectory|NotFound(?<!ModuleNotFound)|OS|IO)"
-    r"Error(?<!ModuleNotFoundError)|^google\.(?:api_core|auth)\.|^botocore\.",
+    r"|^[\w.]+: (?:UNAVAILABLE|DEADLINE_EXCEEDED|CANCELLED|ABORTED):"
+    r"|Socket Timeout|Connection (?:reset|closed) by|in store based barrier",
+    "io_error": r"^(?:[\w.]+\.)?(?:FileNotFound|Permission|IsADirectory|NotFound|OS|IO)Error"
+    r"|^google\.(?:api_core|auth)\.|^botocore\.",
 }
 
 
@@ -36,6 +37,8 @@ def meaning(event: Event) -> str:
         )
     if re.search(_MEANINGS["host_memory"], text):
         return "host_memory"
+    if fields.get("signal") == "SIGKILL":
+        return "killed"
     if "check" in fields:
         return "failed_check"
     return "signal" if "signal" in fields and "message" not in fields else "fatal_log"
@@ -58,7 +61,7 @@ def first_errors(
     by_stream: dict[tuple[Source, Stream], list[tuple[Event, Incident]]] = defaultdict(list)
     of_ranks: dict[tuple[Source, Stream], list[tuple[Event, Incident]]] = defaultdict(list)
     for incident in known:
-        if incident.entry.action != "monitor" and incident.entry.severity != "degradation":
+        if incident.can_end_a_job:
             for event in incident.events:
                 by_stream[event.source, event.wrapper.stream].append((event, incident))
                 if event.wrapper.rank:
@@ -91,7 +94,9 @@ def first_errors(
             else:
                 found[key] = incident_of(event, entries)
                 found[key].secondary = cause is not None
-            others.append((event, found[key]))
+            # A parent may print its own traceback before that of the child which failed.
+            if found[key].entry.id != "child_failed":
+                others.append((event, found[key]))
     return list(found.values()), unclear
 
 

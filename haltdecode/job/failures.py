@@ -1,248 +1,136 @@
 """Find how each process of a job failed: by its own error, by a launcher's word, or by silence."""
 
-import os
-from collections import defaultdict
+import re
 from dataclasses import replace
 
-from haltdecode.job import blame, errors, exits
+from haltdecode.job import blame, errors, exits, silence
+from haltdecode.job.attempts import Attempt, attempts
 from haltdecode.job.blame import Suspect
-from haltdecode.job.complaints import Complaints, Symptom, complaints, symptom
+from haltdecode.job.complaints import Complaints, Symptom, complaints
 from haltdecode.job.roster import Key, Member, key_of, members
 from haltdecode.model.entry import Entry
-from haltdecode.model.events import Event, Source
+from haltdecode.model.events import Event
 from haltdecode.model.incidents import Incident
 from haltdecode.model.readings import Readings
-from haltdecode.read.hosts import attempt_of, stem
 
 # Findings of these kinds say that a process waited for another one in vain.
-_WAITS = ("job.peer_lost", "gpu.collective_timeout")
-# These may be the process's own trouble, or only follow from a peer's.
-_VAGUE = ("connection_error", "child_failed", "status_error", "interrupted", "cancelled")
+WAITS = ("job.peer_lost", "gpu.collective_timeout")
+# These entries may be the process's own trouble, or may only follow from a peer's.
+_VAGUE = (
+    *("connection_error", "child_failed", "status_error"),
+    *("interrupted", "cancelled", "time_limit"),
+)
+_OLD_KILL_RANK = 65
+# The statuses with which a runtime may fail a collective whose other end has gone.
+_RUNTIME_STATUS = re.compile(r"INTERNAL|UNKNOWN|FAILED_PRECONDITION|DATA_LOSS")
 
 
 def incidents(
     readings: Readings, known: list[Incident], entries: dict[str, Entry]
 ) -> list[Incident]:
-    """The incidents to add to `known`, which signatures found. Each attempt is judged apart."""
-    jobs: dict[str | None, _Job] = defaultdict(lambda: _Job(entries))
-    for source in readings.sources:
-        jobs[source.attempt].sources.append(source)
-    for problem in readings.problems:
-        if problem.kind == "empty_file":
-            jobs[attempt_of(problem.file)].empty.append(stem(os.path.basename(problem.file)))
-    for event in readings.events:
-        if event.entry == "job:exit":
-            jobs[event.source.attempt].reports.append(event)
-        elif event.entry in errors.SHAPES:
-            jobs[event.source.attempt].shapes[key_of(event)].append(event)
-    for incident in known:
-        for attempt in incident.attempts or list(jobs):
-            jobs[attempt].known.append(incident)
-    return _merged(
-        [incident for attempt, job in jobs.items() for incident in job.failures(attempt)]
-    )
+    """The incidents to add to `known`, which are those that signatures found."""
+    same: dict[tuple[object, ...], Incident] = {}
+    for attempt in attempts(readings, known):
+        for incident in _failures(attempt, entries):
+            details = map(incident.fields.get, ("rank", "exception", "message", "signal"))
+            first = same.setdefault((incident.entry.id, incident.host, *details), incident)
+            if first is not incident:
+                first.count += attempt.label not in first.attempts
+                first.events += incident.events
+    return list(same.values())
 
 
-class _Job:
-    """The evidence of one attempt."""
+def _failures(attempt: Attempt, entries: dict[str, Entry]) -> list[Incident]:
+    own, unclear = errors.first_errors(attempt.shapes, attempt.known, entries)
+    faults = [incident for incident in attempt.known + own if incident.can_end_a_job]
+    if not faults and not attempt.reports:
+        return own
+    faults = _without_old_kills(faults)
+    events = attempt.events_of(faults)
+    roster = members(attempt.sources, events, attempt.empty)
+    reports = exits.by_process(attempt.reports, roster)
+    waits = _waits(faults)
+    said = complaints(attempt.events_of(waits))
 
-    def __init__(self, entries: dict[str, Entry]):
-        self.entries = entries
-        self.sources: list[Source] = []
-        self.empty: list[str] = []  # hosts whose log has nothing in it
-        self.shapes: dict[Key, list[Event]] = defaultdict(list)
-        self.reports: list[Event] = []  # of launchers
-        self.known: list[Incident] = []
-
-    def failures(self, attempt: str | None) -> list[Incident]:
-        shapes = [event for own in self.shapes.values() for event in own]
-        own, unclear = errors.first_errors(shapes, self.known, self.entries)
-        faults = [incident for incident in self.known + own if _can_end_a_job(incident)]
-        if not faults and not self.reports:
-            return own
-        events = [e for incident in faults for e in incident.events if e.source.attempt == attempt]
-        roster = members(self.sources, events, self.empty)
-        labelled = {key for key in roster if key[1]}
-        reports: dict[Key, list[Event]] = defaultdict(list)
-        for report in self.reports:
-            reports[exits.subject(report, labelled)].append(report)
-
-        waits = [i for i in faults if i.entry.role == "follow_on"]
-        said = complaints([e for i in waits for e in i.events if e.source.attempt == attempt])
-        blamed = {*(said.lost or said.late or said.early)}
-        for incident in faults:
-            member = roster.get(key_of(incident.events[0])) if incident.events else None
-            incident.is_blamed |= member is not None and member.task_id in blamed
+    suspects = []
+    if any(map(_has_lost_a_peer, waits)) and not any(_is_cause(i, said) for i in faults):
         troubled = {key_of(event) for event in events}
-        suspects = []
-        if not any(map(_is_cause, faults)) and any(map(_has_lost_a_peer, waits)):
-            suspects = _unless_preempted(
-                blame.suspects(roster, said, troubled), faults, said, roster
-            )
+        suspects = _unless_preempted(blame.suspects(roster, said, troubled), faults, said, roster)
+    lost = silence.incidents(suspects, said, attempt.shapes, unclear, reports, entries)
+    for suspect in suspects:
+        reports.pop(suspect.member.key, None)
+    reported = exits.incidents(reports, events, unclear, bool(said.events), entries)
+    if said.events and not lost and not any(_is_cause(i, said) for i in faults + reported):
+        lost = _last_words(unclear, entries)
 
-        lost = []
-        if suspects:
-            clearest = min(said.events, key=_obscurity)
-            lost = [self._lost(suspect, clearest, unclear, reports) for suspect in suspects]
-        reported = self._reported(reports, events, unclear, has_waits=bool(said.events))
-        if not lost and not any(map(_is_cause, faults + reported)) and said.events:
-            lost = self._last_words(unclear)
-        if lost:
-            for incident in faults + reported:
-                incident.secondary = True
-        _name_nodes(self.known + own + lost + reported, self.reports, labelled)
-        if reported:  # they say more than the launcher's traceback does
-            own = [incident for incident in own if incident.entry.id != "child_failed"]
-        return own + lost + reported
+    blamed = set(said.lost or said.late or said.early)
+    for incident in faults + reported:
+        incident.secondary |= bool(lost)
+        if member := roster.get(incident.process):
+            incident.is_blamed |= member.task_id in blamed
+    exits.name_nodes(attempt.known + own + lost + reported, attempt.reports, roster)
+    if reported:  # they say more than the launcher's traceback does
+        own = [incident for incident in own if incident.entry.id != "child_failed"]
+    return own + lost + reported
 
-    def _lost(
-        self,
-        suspect: Suspect,
-        clearest: Event,
-        unclear: list[Event],
-        reports: dict[Key, list[Event]],
-    ) -> Incident:
-        """The best account of a process that its peers lost."""
-        member = suspect.member
-        own_reports = reports.pop(member.key, [])
-        if last_words := [event for event in unclear if key_of(event) == member.key]:
-            incident = errors.incident_of(last_words[-1], self.entries)
-        elif own_reports and suspect.entry in ("vanished", "never_joined"):
-            incident = exits.incident_of(own_reports, self.entries)
+
+def _without_old_kills(faults: list[Incident]) -> list[Incident]:
+    """A kernel log remembers the out-of-memory kills of earlier jobs. Rank those last."""
+    others = [fault for fault in faults if fault.entry.kind != "job.out_of_memory"]
+    recent = []
+    for fault in faults:
+        if fault.entry.kind == "job.out_of_memory" and fault.is_long_before(others):
+            fault.entry = replace(fault.entry, rank=_OLD_KILL_RANK)
+            fault.remarks.append("This was long before the other errors in these logs.")
         else:
-            incident = self._silence(suspect, clearest)
-        rank = min(incident.entry.rank, self.entries[suspect.entry].rank)
-        incident.entry = replace(incident.entry, rank=rank, role="cause")
-        incident.host = member.host
-        if member.label:
-            incident.fields["rank"] = member.label
-        if member.task_id is not None and (suspect.is_named or not member.is_id_guessed):
-            incident.fields["task"] = str(member.task_id)
-        return incident
-
-    def _silence(self, suspect: Suspect, clearest: Event) -> Incident:
-        """Its evidence is the process's last line, and then what its peers say of it."""
-        member = suspect.member
-        incident = Incident(self.entries[suspect.entry], member.host, {}, [])
-        printed = [e for e in self.shapes[member.key] if e.fate == "fatal"]
-        if not printed:
-            for source, record in member.endings:
-                incident.evidence.append(source.quote(record))
-                incident.time = incident.order = incident.time or record.time
-                incident.machine = incident.machine or record.machine
-        # When JAX ends a stuck process, faulthandler shows where it was.
-        for event in printed:
-            if event.entry == "job:crash" and "frame" in event.fields:
-                incident.fields["frame"] = event.fields["frame"]
-        incident.evidence += clearest.evidence
-        if not suspect.is_named:
-            incident.remarks.append("It was found by ruling out the job's other hosts.")
-        return incident
-
-    def _reported(
-        self,
-        reports: dict[Key, list[Event]],
-        events: list[Event],
-        unclear: list[Event],
-        has_waits: bool,
-    ) -> list[Incident]:
-        """Incidents for the processes of whose end only a launcher tells."""
-        troubled = {key_of(event) for event in events}
-        troubled |= {(event.fields["node"], None) for event in events if "node" in event.fields}
-        troubled_streams = {(event.source, event.wrapper.stream) for event in events}
-        troubled_sources = {event.source for event in events}
-        last_words = {key_of(event): event for event in unclear}
-        found = []
-        for key, own in reports.items():
-            first = own[0]
-            is_telling = any(map(exits.is_telling, own))
-            # torchrun reports the first of a host's ranks to fail, which may have been silent.
-            is_of_one_rank = "launcher" in first.fields and is_telling
-            if key in troubled and not is_of_one_rank:
-                continue
-            # In output with no labels, the errors above the report may be this process's own.
-            is_unlabelled = (first.source, first.wrapper.stream) in troubled_streams
-            if not is_telling and is_unlabelled and first.source in troubled_sources:
-                continue
-            if key in last_words and not is_telling:
-                incident = errors.incident_of(last_words[key], self.entries)
-            else:
-                incident = exits.incident_of(own, self.entries)
-                incident.secondary = has_waits and not is_telling
-            incident.host = key[0]
-            if key[1]:
-                incident.fields["rank"] = key[1]
-            found.append(incident)
-        return found
-
-    def _last_words(self, unclear: list[Event]) -> list[Incident]:
-        """The job died, and no process is blamed. If one process logged an error, that is why."""
-        tracebacks = [event for event in unclear if errors.meaning(event) not in _VAGUE]
-        if len({key_of(event) for event in tracebacks}) != 1:
-            return []
-        return [errors.incident_of(tracebacks[-1], self.entries)]
+            recent.append(fault)
+    return recent
 
 
-def _obscurity(complaint: Event) -> tuple[bool, bool, int]:
-    """The complaint to quote names a task, comes before the shutdown, and is short."""
-    fields = complaint.fields
-    length = sum(len(line.text) for line in complaint.evidence)
-    return "tasks" not in fields, symptom(fields) is Symptom.SHUTDOWN, length
+def _waits(faults: list[Incident]) -> list[Incident]:
+    """The incidents in which a process complains of another."""
+    waits = [fault for fault in faults if fault.entry.role == "follow_on"]
+    # One failed connection may be to any service. Several at once are likely to the same peer.
+    broken = [fault for fault in faults if fault.entry.id == "connection_error"]
+    return waits + broken if len({fault.process for fault in broken}) > 1 else waits
 
 
-def _can_end_a_job(incident: Incident) -> bool:
-    return incident.entry.action != "monitor" and incident.entry.severity != "degradation"
-
-
-def _has_lost_a_peer(incident: Incident) -> bool:
+def _has_lost_a_peer(wait: Incident) -> bool:
     """A halt or a hang may have a cause that no job's log shows, so silence proves less there."""
-    return incident.entry.kind in _WAITS or bool(incident.fields.keys() & {"peer", "worker"})
+    names_a_peer = bool(wait.fields.keys() & {"peer", "worker"})
+    return wait.entry.kind in WAITS or wait.entry.id == "connection_error" or names_a_peer
 
 
-def _is_cause(incident: Incident) -> bool:
+def _is_cause(incident: Incident, said: Complaints) -> bool:
     entry = incident.entry
-    is_vague = entry.id in _VAGUE or entry.kind == "job.preempted"
-    return not (incident.is_follow_on or is_vague)
+    if incident.is_follow_on or entry.id in _VAGUE or entry.kind == "job.preempted":
+        return False
+    # A runtime error in new words follows from a lost task, if its process lived to see the loss.
+    has_seen_loss = incident.process in said.sufferers[Symptom.HEARTBEAT]
+    is_of_runtime = entry.id == "exception" and _RUNTIME_STATUS.match(
+        incident.fields.get("message", "")
+    )
+    return not (has_seen_loss and is_of_runtime)
 
 
 def _unless_preempted(
-    suspects: list[Suspect],
-    faults: list[Incident],
-    said: Complaints,
-    roster: dict[Key, Member],
+    suspects: list[Suspect], faults: list[Incident], said: Complaints, roster: dict[Key, Member]
 ) -> list[Suspect]:
     """A preemption explains a lost job, unless the SIGTERM came after another task was lost."""
-    stopped = {key_of(i.events[0]) for i in faults if i.entry.id == "preempted"}
-    if any(roster[key].task_id in said.lost for key in stopped if key in roster):
+    stopped = {fault.process for fault in faults if fault.entry.id == "preempted"}
+    lost = set(said.lost)
+    if any(roster[key].task_ids & lost for key in stopped & roster.keys()):
         return []
-    complaining = {key_of(event) for event in said.events}
-    if stopped <= complaining:
+    if stopped <= {key_of(event) for event in said.events}:
         return suspects
     return [suspect for suspect in suspects if suspect.is_named]
 
 
-def _name_nodes(found: list[Incident], reports: list[Event], labelled: set[Key]) -> None:
-    """A launcher's line names the node that it is about, and so tells where a Slurm task ran."""
-    naming = reports + [event for incident in found for event in incident.events]
-    nodes = {
-        exits.subject(event, labelled): event.fields["node"]
-        for event in naming
-        if event.fields.keys() >= {"node", "task"}
-    }
-    for incident in found:
-        if incident.entry.kind.startswith("job.") and "node" in incident.fields:
-            incident.host = incident.fields["node"]
-        elif (key := (incident.host, incident.fields.get("rank"))) in labelled:
-            incident.host = nodes.get(key, incident.host)
-
-
-def _merged(found: list[Incident]) -> list[Incident]:
-    """The same failure of one process in several attempts is one finding."""
-    same: dict[tuple[object, ...], Incident] = {}
-    for incident in found:
-        details = map(incident.fields.get, ("rank", "exception", "message", "signal"))
-        first = same.setdefault((incident.entry.id, incident.host, *details), incident)
-        if first is not incident:
-            first.count += 1
-            first.events += incident.events
-    return list(same.values())
+def _last_words(unclear: list[Event], entries: dict[str, Entry]) -> list[Incident]:
+    """The job died, and no process is blamed. If just one logged an error, it is the best lead."""
+    leads = [event for event in unclear if errors.meaning(event) not in _VAGUE]
+    if len({key_of(event) for event in leads}) != 1:
+        return []
+    incident = errors.incident_of(leads[-1], entries)
+    incident.remarks.append("The program caught this error, so check that it is why the job ended.")
+    return [incident]

@@ -22,12 +22,21 @@ class Member:
     label: str | None
     endings: list[tuple[Source, Record]] = field(default_factory=list)  # its last line in each file
     shapes: set[int] = field(default_factory=set)
-    task_id: int | None = None
+    task_ids: set[int] = field(default_factory=set)
     is_id_guessed: bool = False  # from its name
 
     @property
     def key(self) -> Key:
         return self.host, self.label
+
+    @property
+    def is_mixed(self) -> bool:
+        """Several tasks print here, with nothing to tell their lines apart."""
+        return len(self.task_ids) > 1
+
+    @property
+    def task_id(self) -> int | None:
+        return next(iter(self.task_ids)) if len(self.task_ids) == 1 else None
 
 
 def key_of(event: Event) -> Key:
@@ -47,17 +56,28 @@ def members(sources: list[Source], events: list[Event], empty: list[str]) -> dic
             member = roster.setdefault(key, Member(*key))
             member.endings.append((source, process.last))
             member.shapes |= process.shapes
-            if process.task_id is not None:
-                member.task_id = process.task_id
+            member.task_ids |= process.task_ids
+    # A number that several claim is some setting's default, or is from another job.
+    claims = Counter(task for member in roster.values() for task in member.task_ids)
+    for member in roster.values():
+        member.task_ids = {task for task in member.task_ids if claims[task] == 1}
     for event in events:
         member = roster.setdefault(key_of(event), Member(*key_of(event)))
         if event.is_from_coordinator:
-            member.task_id = 0
+            member.task_ids.add(0)
     for member in roster.values():
-        if member.task_id is None and member.label:
-            member.task_id = int(member.label)
+        if member.label and not member.task_ids:
+            member.task_ids.add(int(member.label))
     _guess_ids(list(roster.values()))
     return roster
+
+
+def mixed_output(sources: list[Source]) -> set[str]:
+    """The name of the one file that a job's tasks all print to with no prefix, if that is so."""
+    found = [item for source in sources for item in source.job_processes().items()]
+    if len({key for key, _ in found}) != 1:
+        return set()
+    return {key[0] for key, one in found if len(one.task_ids) > 1 and not one.last.host}
 
 
 def skeleton(host: str) -> str:
@@ -74,10 +94,10 @@ def _guess_ids(roster: list[Member]) -> None:
     named = [member for member in unlabelled if skeleton(member.host) == usual]
     guesses = _numbered([across_attempts(member.host) for member in named])
     pairs = list(zip(named, guesses, strict=False))
-    if all(member.task_id in (None, guess) for member, guess in pairs):
+    if all(member.task_ids <= {guess} for member, guess in pairs):
         for member, guess in pairs:
-            if member.task_id is None:
-                member.task_id, member.is_id_guessed = guess, True
+            if not member.task_ids:
+                member.task_ids, member.is_id_guessed = {guess}, True
 
 
 def _numbered(names: list[str]) -> list[int]:

@@ -10,6 +10,7 @@ from haltdecode.model.events import Record
 _SIGNAL_NAMES = {
     "Segmentation fault": "SIGSEGV",
     "Aborted": "SIGABRT",
+    "Killed": "SIGKILL",
     "Bus error": "SIGBUS",
     "Illegal instruction": "SIGILL",
     "Floating point exception": "SIGFPE",
@@ -35,7 +36,7 @@ _WHAT = re.compile(r"\s*what\(\): +(.+)")
 _NATIVE_FRAME = re.compile(r"\s*(?:PC: )?@ +0x[0-9a-f]+ +(?:\d+ +|\(unknown\) +)?([^\s(].*)")
 _LOGGING_FRAME = re.compile(r"absl::|google::|LogMessage|SignalHandler|^(?:raise|abort|gsignal)\b")
 _PYTHON_FRAME = re.compile(r'\s*File "([^"]+)", line (\d+) in (\S+)')
-_AFTER_MESSAGE = re.compile(r"^\*\*\* |Traceback \(most|^Fatal Python|^\s*@ ")
+_AFTER_MESSAGE = re.compile(r"^\*\*\* |Traceback \(most|^Fatal Python|^\s*@ |\bAborted\b")
 _DETAIL_LINES = 40
 
 # Statuses that a healthy job retries, such as UNAVAILABLE and DEADLINE_EXCEEDED, are left out.

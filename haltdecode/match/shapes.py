@@ -13,13 +13,13 @@ from haltdecode.read import limits
 from haltdecode.read.lines import Lines
 
 SHAPE_KEYWORDS = (
-    *("(most recent call last)", "RayTaskError(", "RuntimeError: ", "Fatal Python error"),
+    *("(most recent call last)", "RayTaskError", "RuntimeError: ", "Fatal Python error"),
     *("Check failed: ", "Check failure stack", "*** SIG", "terminate called", "(core dumped)"),
-    *("Segmentation fault", "' failed.", "LLVM ERROR", "double free or"),
+    *("Segmentation fault", "' failed.", "LLVM ERROR", "double free or", " Killed  "),
 )
 # These are too common or too short to scan a whole log for, so only its end is searched.
 _ENDING = re.compile(
-    rb"(?:Error|Exception): |F\d{4} \d\d:|: F \S+:\d+\]|\(\): |Bus error|Illegal instruction|"
+    rb"(?:Error|Exception): |F\d{4} \d\d:|: F \S+:\d+\]|\(\): |Bus error|Illegal inst|Killed|"
     + crashes.FATAL_STATUS.encode()
 )
 _ENDING_BYTES = 1 << 15
@@ -58,7 +58,9 @@ class Shapes:
             if shape in self._false_alarms or self._is_routine(lines, start):
                 continue
             records = [record for record in lines.records(start) if _may_start_error(record)]
-            if b"RayTaskError(" in lines.raw(start):
+            if b"RayTaskError" in lines.raw(
+                start
+            ):  # its prefix names the actor, whose frames follow
                 records = records or [r for r in lines.records(start) if r.host][:1]
             if not records and len(self._false_alarms) < _MAX_FALSE_ALARMS:
                 self._false_alarms.add(shape)

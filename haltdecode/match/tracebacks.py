@@ -35,14 +35,15 @@ _RUNTIME_PATH = re.compile(
 )
 _LIBRARY_PATH = re.compile(r"(?:site|dist)-packages/")
 
-# Python prints these above a traceback that does not end the process.
+# Python and JAX print these above a traceback that does not end the process.
 _IGNORED = re.compile(
     r"Exception ignored|--- Logging error|Error in atexit|exception was never retrieved"
     r"|Error in sys\.excepthook|Exception occurred during processing of request"
+    r"|Jax plugin configuration error"
 )
 _IN_THREAD = re.compile(r"Exception in (?:thread|callback)|^Process [\w:-]+:$")
 _WILL_GO_ON = re.compile(
-    r"retry|retrying|ignoring|continuing|falling back|skipping|non-?fatal|plugin configuration",
+    r"retry|retrying|ignoring|continuing|falling back|skipping|non-?fatal",
     re.IGNORECASE,
 )
 _FAILED = re.compile(r"fail|error|exception|could ?n|unable|can ?not", re.IGNORECASE)
@@ -93,10 +94,16 @@ def read(later: Iterator[Record]) -> list[Raised]:
     return raised
 
 
-def _frames_and_exception(records: Iterator[Record]) -> Raised | None:
+def _frames_and_exception(records: Iterator[Record], is_nested: bool = False) -> Raised | None:
     frames: list[Frame] = []
-    strays = 0
+    strays, nested = 0, None
     for record in records:
+        # Another thread or worker may print a traceback in the middle of this one.
+        if frames and not is_nested and HEADER.search(record.text):
+            nested = _frames_and_exception(records, is_nested=True)
+            if nested and is_uncaught([nested]):
+                break
+            continue
         text = _MARGIN.sub("", record.text[:4000]).rstrip()
         if frame := _FRAME.match(text):
             parts = {
@@ -115,7 +122,7 @@ def _frames_and_exception(records: Iterator[Record]) -> Raised | None:
             is_source = not is_indented and not match["message"] and "." in match["type"]
             if not is_source:
                 return Raised(match["type"], match["message"] or "", [record], frames)
-    return None
+    return nested
 
 
 def read_message(raised: Raised, records: Iterator[Record]) -> bool:
@@ -164,8 +171,9 @@ def fate(raised: list[Raised], lead: Record | None, after: Aftermath) -> Fate:
         return "fatal"
     if after.steps:
         return "outlived"
+    most_lines = _MANY_LINES if raised[-1].frames else _MANY_LINES // 5
     is_warning = lead is not None and level(lead) in ("I", "W") and _FAILED.search(lead_text)
-    goes_on = after.says_recovered or after.info_lines > 0 or after.other_lines > _MANY_LINES
+    goes_on = after.says_recovered or after.info_lines > 0 or after.other_lines > most_lines
     was_logged = lead is not None and level(lead) == "E"
     if is_warning or goes_on or _WILL_GO_ON.search(lead_text):
         return "unclear"

@@ -22,7 +22,7 @@ class Process:
     """What one file shows of one process of the job, whether or not it printed an error."""
 
     last: "Record"  # the last line that it printed
-    task_id: int | None = None  # its number in the job, if it says so
+    task_ids: set[int] = field(default_factory=set)  # several, if lines of many have no prefix
     shapes: set[int] = field(default_factory=set)  # hashes of some lines, to compare with peers'
 
 

@@ -3,12 +3,14 @@
 import re
 from dataclasses import dataclass, field
 
-from haltdecode.model.clock import Time
+from haltdecode.model.clock import Time, gap_s
 from haltdecode.model.entry import Entry
 from haltdecode.model.events import Event
 from haltdecode.model.findings import Evidence, Finding
 
 MAX_EVIDENCE = 8
+_WIDEST_ZONE_S = 15 * 3600
+_ENOUGH_TO_COMPARE = 100
 _PLACEHOLDER = re.compile(r"\{(\w+)\|([^}]*)\}")
 
 
@@ -25,6 +27,7 @@ class Incident:
     is_repeat: bool = False
     remarks: list[str] = field(default_factory=list)
     secondary: bool = False
+    task: str | None = None  # the Slurm label of its lines, where one file holds many tasks
     is_blamed: bool = False  # other hosts' errors point at the process that printed it
     scope: str | None = None
     machine: str | None = None  # the node under a pod, if no event tells it
@@ -37,21 +40,37 @@ class Incident:
             fields |= {name: value for name, value in event.fields.items() if name not in fields}
         evidence = [line for event in events for line in event.evidence]
         time = next((event.time for event in events if event.time), None)
-        return cls(entry, events[0].host, fields, evidence, list(events), time, time)
+        first = events[0]
+        return cls(
+            entry, first.host, fields, evidence, list(events), time, time, task=first.wrapper.task
+        )
 
     @property
     def is_follow_on(self) -> bool:
         return self.secondary or self.entry.role == "follow_on"
 
     @property
+    def can_end_a_job(self) -> bool:
+        return self.entry.action != "monitor" and self.entry.severity != "degradation"
+
+    @property
+    def process(self) -> tuple[str, str | None]:
+        return self.host, self.task
+
+    @property
     def name(self) -> str:
-        """The host, with the Slurm task if one file holds the lines of many."""
-        task = self.events[0].wrapper.task if self.events else self.fields.get("rank")
-        return f"{self.host} (task {task})" if task else self.host
+        return f"{self.host} (task {self.task})" if self.task else self.host
 
     @property
     def attempts(self) -> set[str | None]:
         return {event.source.attempt for event in self.events}
+
+    def is_long_before(self, others: list["Incident"]) -> bool:
+        """Whether it ended so long before the others that no time zone explains the gap."""
+        last = max((event.last_time for event in self.events if event.last_time), default=None)
+        gaps = (gap_s(last, other.order) for other in others[:_ENOUGH_TO_COMPARE])
+        known = [gap for gap in gaps if gap is not None]
+        return bool(known) and min(known) > _WIDEST_ZONE_S
 
     def finding(self) -> Finding:
         entry = self.entry

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from haltdecode.job.complaints import Symptom, symptom
-from haltdecode.job.roster import task_ids
+from haltdecode.job.roster import mixed_output, task_ids
 from haltdecode.model.clock import gap_s
 from haltdecode.model.incidents import Incident
 from haltdecode.model.names import listed, natural
@@ -29,6 +29,11 @@ def notes(ranked: list[Incident], readings: Readings) -> list[str]:
             i.host != root.host and gap_s(root.order, i.order) is None for i in rivals if i.events
         ):
             said.append("These logs lack the times to tell which host failed first.")
+    if not root.host and mixed_output(readings.sources):
+        said.append(
+            "This log mixes the output of several tasks. To name a host, save each worker's output "
+            "apart, or use `kubectl logs --prefix` or `srun --label`."
+        )
     if culprits := root.fields.get("culprit_workers"):
         said.append(
             f"{root.host} only printed the digest. The hosts that it blames are {culprits}."

@@ -1,5 +1,6 @@
 """Order incidents so that the root cause comes first."""
 
+from haltdecode.job.roster import mixed_output
 from haltdecode.model.clock import gap_s
 from haltdecode.model.incidents import Incident
 from haltdecode.model.names import natural
@@ -12,11 +13,11 @@ _RIVALS = 200  # the best-ranked causes, which are enough to tell whether anothe
 
 def rank(incidents: list[Incident], readings: Readings) -> list[Incident]:
     """The root cause first, then the other causes, and then what follows from them."""
-    effects.demote_old_kills(incidents)
     effects.mark_clean_up(incidents)
     processes = {key for source in readings.sources for key in source.job_processes()}
     incidents = effects.merge_shared_errors(incidents, len(processes))
-    return effects.blame_no_bystander(_ordered(incidents))
+    ranked = effects.blame_no_bystander(_ordered(incidents))
+    return effects.name_no_file(ranked, mixed_output(readings.sources))
 
 
 def _ordered(incidents: list[Incident]) -> list[Incident]:

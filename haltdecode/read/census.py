@@ -73,5 +73,5 @@ class Census:
             process.last = record
         if len(process.shapes) < _MAX_SHAPES:
             process.shapes.add(hash(_DIGITS.sub("", record.text[:200])))
-        if process.task_id is None and (own := _OWN_NUMBER.search(record.text, 0, 400)):
-            process.task_id = int(own[own.lastindex or 0] or 0)
+        if own := _OWN_NUMBER.search(record.text, 0, 400):
+            process.task_ids.add(int(own[own.lastindex or 0] or 0))

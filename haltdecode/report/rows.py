@@ -99,7 +99,7 @@ def facts(result: Outcome) -> list[tuple[str, str]]:
 
 def _host(root: Finding) -> str:
     if not root.host:
-        return "not known from these logs" if root.secondary else "no single host"
+        return "not known from these logs" if root.secondary else "none to single out"
     if root.machine:
         return f"{root.host} (node {root.machine})"
     if "rank" in root.fields:
@@ -110,6 +110,6 @@ def _host(root: Finding) -> str:
 def chain(result: Outcome) -> list[tuple[str, str]]:
     """The course of the failure: a label, and a sentence that starts with the hosts."""
     return [
-        (link.role.title(), f"{listed(link.hosts, 3) or 'Most hosts'}: {link.message}")
+        (link.role.title(), ": ".join(filter(None, (listed(link.hosts, 3), link.message))))
         for link in result.chain
     ]
