@@ -90,6 +90,11 @@ static void run_op_loops(Bytes in) {
   OpenEvents open = {malloc(ROOM * sizeof(OpenEvent)), ROOM, 0};
   OpSums *sums = calloc(OPS, sizeof *sums);
   if (add_self_times(events, &open, sums) > count || open.depth > ROOM) abort();
+  OpPass pass = {open, sums, marks, MARKS, added, INT64_MIN,
+                 {malloc(EVENT_COLUMNS * 8 * count + 1), count, 0},
+                 {malloc(ICI_EVENT_COLUMNS * 8 * count + 1), count, 0}};
+  if (pass_ops(events, duration, start, wanted, &pass) > count || pass.open.depth > ROOM) abort();
+  free(pass.kept.cells), free(pass.ici.cells);
   for (int is_ici = 0; is_ici < 2; is_ici++) {
     Occurrences out = {malloc((is_ici ? ICI_COLUMNS : DCN_COLUMNS) * ROOM * 8),
                        calloc(COLLECTIVES, 8), calloc(COLLECTIVES * PAIRING_STATE, 8), ROOM,

@@ -1,14 +1,19 @@
 #include "ops.h"
 
+size_t first_mark_after(const int64_t *marks, size_t mark_count, int64_t time) {
+  size_t low = 0, high = mark_count;
+  while (low < high) {
+    size_t middle = low + (high - low) / 2;
+    if (marks[middle] <= time) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
 int cover_events(Events events, const uint8_t *wanted, const int64_t *marks, size_t mark_count,
                  uint64_t *added, int64_t *reached_before) {
   int64_t reached = *reached_before;
-  size_t next = 0; /* the first mark past `reached` */
-  for (size_t high = mark_count; next < high;) {
-    size_t middle = next + (high - next) / 2;
-    if (marks[middle] <= reached) next = middle + 1;
-    else high = middle;
-  }
+  size_t next = first_mark_after(marks, mark_count, reached);
   uint64_t sum = 0;
   for (size_t i = 0; i < events.count; i++) {
     if (wanted) {

@@ -11,13 +11,13 @@ class Coverage:
 
     def __init__(self, marks: Array):
         self._order = np.argsort(marks, kind="stable")
-        self._marks = marks[self._order]
-        self._reached = int(MISSING)
-        self._added = np.zeros(len(marks) + 1, np.int64)  # between each mark and the one before
+        self.marks = marks[self._order]
+        self.reached = int(MISSING)
+        self.added = np.zeros(len(marks) + 1, np.int64)  # between each mark and the one before
         self._c = c_extension()
 
     def add(self, start: Array, duration: Array) -> None:
-        if self._c and start.dtype == duration.dtype == self._marks.dtype == np.int64:
+        if self._c and start.dtype == duration.dtype == self.marks.dtype == np.int64:
             self._add_in_c(None, start, duration, None)
         elif len(start):
             self._add_with_numpy(start, start + duration)
@@ -34,28 +34,28 @@ class Coverage:
     ) -> None:
         assert self._c
         times = np.ascontiguousarray(start), np.ascontiguousarray(duration)
-        self._reached = self._c.cover(op, *times, wanted, self._marks, self._added, self._reached)
+        self.reached = self._c.cover(op, *times, wanted, self.marks, self.added, self.reached)
 
     def _add_with_numpy(self, start: Array, end: Array) -> None:
         # Each interval adds the part that lies past everything before it.
-        reach = np.maximum(end, self._reached)
+        reach = np.maximum(end, self.reached)
         if (reach[1:] < reach[:-1]).any():
             np.maximum.accumulate(reach, out=reach)
         fresh = np.empty_like(reach)
-        fresh[0] = max(start[0], self._reached)
+        fresh[0] = max(start[0], self.reached)
         np.maximum(start[1:], reach[:-1], out=fresh[1:])
-        first, last = np.searchsorted(self._marks, [fresh[0], reach[-1]])
-        marks = self._marks[first:last]
+        first, last = np.searchsorted(self.marks, [fresh[0], reach[-1]])
+        marks = self.marks[first:last]
         begun = np.searchsorted(fresh, marks, side="right")
         lengths = np.append(reach - fresh, 0)
         cuts = np.append(0, begun)
         sums = np.add.reduceat(lengths, cuts) * np.append(cuts[1:] > cuts[:-1], True)
         beyond = np.maximum(reach[begun - 1] - marks, 0)
-        self._added[first : last + 1] += sums - np.append(beyond, 0) + np.append(0, beyond)
-        self._reached = int(reach[-1])
+        self.added[first : last + 1] += sums - np.append(beyond, 0) + np.append(0, beyond)
+        self.reached = int(reach[-1])
 
     @property
     def before(self) -> Array:
-        before = np.empty(len(self._marks), np.int64)
-        before[self._order] = np.cumsum(self._added[:-1])
+        before = np.empty(len(self.marks), np.int64)
+        before[self._order] = np.cumsum(self.added[:-1])
         return before

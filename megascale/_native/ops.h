@@ -24,6 +24,8 @@ int64_t choose_events(Events events, const uint8_t *wanted, int64_t *chosen);
 int cover_events(Events events, const uint8_t *wanted, const int64_t *marks, size_t mark_count,
                  uint64_t *added, int64_t *reached);
 
+size_t first_mark_after(const int64_t *marks, size_t mark_count, int64_t time);
+
 /* An event that later events may still start inside. */
 typedef struct {
   int64_t op, start, end;
@@ -42,6 +44,32 @@ typedef struct {
 /* self_time.c. Gives each instant to the innermost event that covers it, which is the one that
  * started last. Returns how many events it took, which is not all if `open` gets full. */
 size_t add_self_times(Events events, OpenEvents *open, OpSums *sums);
+
+enum { DROP, KEEP, KEEP_AS_ICI };
+enum { EVENT_COLUMNS = 3, ICI_EVENT_COLUMNS = 5 };
+#define MOST_PS ((uint64_t)1 << 60)
+
+/* Kept events, as int64[columns][capacity]: op, start and duration, and for ICI the chip's too. */
+typedef struct {
+  int64_t *cells;
+  size_t capacity, count;
+} Kept;
+
+/* The arguments of add_self_times and cover_events, and where events are kept. */
+typedef struct {
+  OpenEvents open;
+  OpSums *sums;
+  const int64_t *marks;
+  size_t mark_count;
+  uint64_t *added;
+  int64_t reached;
+  Kept kept, ici;
+} OpPass;
+
+/* op_pass.c. Sums self time by the chip's clock and covered time by the host's, and keeps events
+ * as their op's flag says. Returns how many it took. Both `Kept` must have room for them all. */
+size_t pass_ops(Events events, const int64_t *device_start, const int64_t *device_duration,
+                const uint8_t *flags, OpPass *pass);
 
 /* What an op is to a collective. `collective` is negative if it belongs to none. */
 typedef struct {

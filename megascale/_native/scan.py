@@ -11,6 +11,7 @@ from megascale._common.arrays import Array
 from megascale._native import scanner_name
 
 BATCH_EVENTS = 1 << 15
+MOST_PS = 2**60  # 13 days: sums of two times stay inside int64
 
 
 class MalformedError(Exception):

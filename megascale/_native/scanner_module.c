@@ -157,6 +157,13 @@ static PyObject *cover(PyObject *self, PyObject *args) {
   return finish(v, COUNT, sized, PyLong_FromLongLong(reached));
 }
 
+static int is_sound(OpenEvents open, size_t op_count) {
+  if (open.depth > open.capacity) return 0;
+  for (size_t i = 0; i < open.depth; i++)
+    if ((uint64_t)open.events[i].op >= op_count) return 0;
+  return 1;
+}
+
 static PyObject *self_times(PyObject *self, PyObject *args) {
   enum { OPS, STARTS, DURATIONS, OPEN, SUMS, COUNT };
   Py_buffer v[COUNT];
@@ -166,14 +173,47 @@ static PyObject *self_times(PyObject *self, PyObject *args) {
     return NULL;
   Events events;
   OpenEvents open = {v[OPEN].buf, ITEMS(v[OPEN], OpenEvent), (size_t)depth};
-  int sized = as_events(v, ITEMS(v[SUMS], OpSums), &events) && open.depth <= open.capacity;
-  for (size_t i = 0; sized && i < open.depth; i++)
-    sized = (uint64_t)open.events[i].op < events.op_count;
+  int sized = as_events(v, ITEMS(v[SUMS], OpSums), &events) && is_sound(open, events.op_count);
   size_t taken = 0;
   Py_BEGIN_ALLOW_THREADS;
   if (sized) taken = add_self_times(events, &open, v[SUMS].buf);
   Py_END_ALLOW_THREADS;
   return finish(v, COUNT, sized, Py_BuildValue("nn", (Py_ssize_t)taken, (Py_ssize_t)open.depth));
+}
+
+static PyObject *pass(PyObject *self, PyObject *args) {
+  enum { OPS, STARTS, DURATIONS, CHIP_STARTS, CHIP_DURATIONS, FLAGS, STATE };
+  enum { OPEN = STATE + 1, SUMS, MARKS, ADDED, KEPT, ICI, COUNT };
+  Py_buffer v[COUNT];
+  if (!PyArg_ParseTuple(args, "y*y*y*y*y*y*w*w*w*y*w*w*w*", &v[OPS], &v[STARTS], &v[DURATIONS],
+                        &v[CHIP_STARTS], &v[CHIP_DURATIONS], &v[FLAGS], &v[STATE], &v[OPEN],
+                        &v[SUMS], &v[MARKS], &v[ADDED], &v[KEPT], &v[ICI]))
+    return NULL;
+  if (ITEMS(v[STATE], int64_t) != 4) return finish(v, COUNT, 0, NULL);
+  int64_t *state = v[STATE].buf; /* the depth, the time reached, and the two counts */
+  OpPass p = {
+      .open = {v[OPEN].buf, ITEMS(v[OPEN], OpenEvent), (size_t)state[0]},
+      .sums = v[SUMS].buf,
+      .marks = v[MARKS].buf,
+      .mark_count = ITEMS(v[MARKS], int64_t),
+      .added = v[ADDED].buf,
+      .reached = state[1],
+      .kept = {v[KEPT].buf, ITEMS(v[KEPT], int64_t) / EVENT_COLUMNS, (size_t)state[2]},
+      .ici = {v[ICI].buf, ITEMS(v[ICI], int64_t) / ICI_EVENT_COLUMNS, (size_t)state[3]},
+  };
+  Events events;
+  int sized = as_events(v, ITEMS(v[FLAGS], uint8_t), &events) &&
+              v[CHIP_STARTS].len == v[STARTS].len && v[CHIP_DURATIONS].len == v[STARTS].len &&
+              ITEMS(v[SUMS], OpSums) >= events.op_count && is_sound(p.open, events.op_count) &&
+              ITEMS(v[ADDED], int64_t) == p.mark_count + 1 && p.kept.count <= p.kept.capacity &&
+              p.ici.count <= p.ici.capacity;
+  size_t taken = 0;
+  Py_BEGIN_ALLOW_THREADS;
+  if (sized) taken = pass_ops(events, v[CHIP_STARTS].buf, v[CHIP_DURATIONS].buf, v[FLAGS].buf, &p);
+  Py_END_ALLOW_THREADS;
+  state[0] = (int64_t)p.open.depth, state[1] = p.reached;
+  state[2] = (int64_t)p.kept.count, state[3] = (int64_t)p.ici.count;
+  return finish(v, COUNT, sized, PyLong_FromSize_t(taken));
 }
 
 /* From the buffers of state, next rows and cells, which are the last three arguments. */
@@ -228,6 +268,7 @@ static PyMethodDef methods[] = {
     {"choose", choose, METH_VARARGS, NULL},
     {"cover", cover, METH_VARARGS, NULL},
     {"self_times", self_times, METH_VARARGS, NULL},
+    {"pass_ops", pass, METH_VARARGS, NULL},
     {"pair_transfers", transfers, METH_VARARGS, NULL},
     {"pair_ici", ici, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

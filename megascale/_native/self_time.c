@@ -11,14 +11,6 @@ size_t add_self_times(Events events, OpenEvents *open, OpSums *sums) {
             end = (int64_t)((uint64_t)start + (uint64_t)events.duration[i]);
     sums[ops[i]].occurrences++;
     if (end <= start) continue;
-    /* Nearly always the op before has ended, and at most a loop holds them both. */
-    if (depth && stack[depth - 1].end <= start && (depth == 1 || stack[depth - 2].end > end)) {
-      uint64_t time = (uint64_t)end - (uint64_t)start;
-      sums[ops[i]].self_ps += time;
-      if (depth > 1) sums[stack[depth - 2].op].self_ps -= time;
-      stack[depth - 1] = (OpenEvent){ops[i], start, end};
-      continue;
-    }
     /* The clock went back, so these events say nothing about this one. */
     while (depth && stack[depth - 1].start > start) depth--;
     /* Shorter events that began at the same instant are inside this one, and keep their time. */

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from megascale._common import arrays
 from megascale._common.arrays import MISSING, Array
+from megascale._native.scan import MOST_PS as MOST_PS
 from megascale._native.scan import OutOfOrderError, signed
 from megascale.model.problems import Problem
 
@@ -32,7 +33,6 @@ SHRUNK_RUN_STAT = "megascale_run_ops"  # of a fixture's run: how many ops it had
 PEAK_FLOPS_STAT = "peak_teraflops_per_second"
 PEAK_HBM_STAT = "peak_hbm_bw_gigabytes_per_second"
 ALL_TIME = (-(2**63), 2**63 - 1)
-MOST_PS = 2**60  # 13 days: sums of two times stay inside int64
 CORE_PLANE = re.compile(r"/device:TPU:([0-9]{1,6})")
 ACTION_STATS = ("buffer_sizes", "network_transport_latency_us", "action_duration_ns")
 TRANSPORT_STATS = (
@@ -82,6 +82,11 @@ class Values:
     def has_text(self) -> bool:
         data = self.text.buffers()[2]
         return data is not None and data.size > 0
+
+    @property
+    def is_absent(self) -> bool:
+        """True if the scanner saw no event with this stat. False tells nothing."""
+        return self.number.strides == (0,)
 
     def take(self, index: Array) -> "Values":
         if not self.has_text:

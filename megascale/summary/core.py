@@ -8,6 +8,7 @@ from megascale._common import arrays
 from megascale._common.arrays import MISSING, Array, Columns
 from megascale._native.choose import choose
 from megascale._native.cover import Coverage
+from megascale._native.op_pass import DROP, KEEP, KEEP_AS_ICI, OpPass
 from megascale._native.pairing import SEND, STALLED_PS, pair_transfers
 from megascale.model import intervals
 from megascale.model.collective import Program
@@ -29,10 +30,10 @@ from megascale.summary.ici_times import ici_occurrences, ici_totals
 from megascale.summary.known_ops import classified
 from megascale.summary.modules import Modules
 from megascale.summary.occurrences import outside, totals
-from megascale.summary.op_times import OpTimer, OpTimes, device_times
+from megascale.summary.op_times import OpTimer, OpTimes
 from megascale.summary.runs import OpNumbers, count_ops, read_runs
 
-_ICI_COLUMNS = ("op", "start_ps", "duration_ps", "device_start_ps", "device_duration_ps")
+_BYTES_A_KEPT_EVENT = 128  # of the plane: a guess that spares most growing of the lists
 
 
 @dataclass
@@ -77,40 +78,36 @@ def scan_core(
     if sample:
         sample.choose(runs)
     numbers = OpNumbers(plane, programs, runs, modules)
-    timer = OpTimer(plane, programs, runs.within(window_ps), numbers)
-    keep, keep_ici = _rows_to_keep(plane, numbers, modules)
+    flags = op_flags = _what_to_keep(plane, numbers, modules)
     barriers = _barriers(plane)
     marks = np.append(runs.start_ps, runs.end_ps)
     edges = np.unique(np.concatenate([marks, *barriers]))
-    busy = Coverage(edges)
-    kept, ici_parts, run_ops = [], [], np.zeros(len(runs), np.int64)
+    op_pass = OpPass(edges, room=plane.size_bytes // _BYTES_A_KEPT_EVENT)
+    timer = OpTimer(plane, programs, runs.within(window_ps), numbers, op_pass)
+    run_ops = np.zeros(len(runs), np.int64)
     for whole_batch in plane.ordered_batches(OPS_LINE, timer.stats):
         if not len(batch := whole_batch.within(window_ps)):
             continue
-        op, (start, duration) = numbers.of(batch), device_times(batch)
-        timer.add(batch, op, start, duration)
-        batch = Events(batch.row, batch.start_ps, batch.duration_ps)
-        busy.add(batch.start_ps, batch.duration_ps)
+        op = numbers.of(batch)
+        if len(op_flags) < len(numbers):
+            op_flags = flags[numbers.rows()]
+        timer.add(batch, op, op_flags)
         count_ops(runs, batch.start_ps, run_ops)
-        kept.append(Events(op, batch.start_ps, batch.duration_ps).take(choose(batch.row, keep)))
-        columns = (op, batch.start_ps, batch.duration_ps, start, duration)
-        chosen = choose(batch.row, keep_ici)
-        ici_parts.append({n: c.take(chosen) for n, c in zip(_ICI_COLUMNS, columns, strict=True)})
         if sample:
-            sample.add(batch)
-    events = Events.concat(kept)
-    del kept
+            sample.add(Events(batch.row, batch.start_ps, batch.duration_ps))
+    events, ici = Events(*op_pass.kept.columns().values()), op_pass.ici.columns()
+    busy_ps = op_pass.busy.before
     times, stored_ops = timer.result(), runs.stats[SHRUNK_RUN_STAT].integers()
-    used = np.flatnonzero(keep[times.rows])
+    used = np.flatnonzero(flags[times.rows] != DROP)
     owners = [times.programs[code] for code in times.program[used].tolist()]
     order, kinds = classified(plane.metadata, times.rows[used], owners, modules, describing=True)
     kind_of = np.full(len(numbers), -1, np.int32)
     kind_of[times.numbers[used[order]]] = np.arange(len(used))
     events.row = kind_of.take(events.row)
-    ici = arrays.concat(ici_parts, _ICI_COLUMNS)
     ici["op"] = np.append(kinds.ici, -1).astype(np.int32)[kind_of].take(ici["op"])
     if ici["op"].min(initial=0) < 0:  # with no program ids, an op's module was not known before
         ici = arrays.select(ici, ici["op"] >= 0)
+    whole_ici = ici_occurrences(kinds.ici_ops, ici)
     at_marks = np.searchsorted(edges, marks)
     return CoreOps(
         programs=programs,
@@ -122,29 +119,29 @@ def scan_core(
         dropped=_dropped(plane),
         barriers=barriers,
         marks_ps=marks,
-        busy_ps=busy.before[at_marks],
-        barrier_ps=_idle_in_barriers(edges, busy.before, barriers)[at_marks],
+        busy_ps=busy_ps[at_marks],
+        barrier_ps=_idle_in_barriers(edges, busy_ps, barriers)[at_marks],
         times=times,
         work=np.append(kinds.work, -1)[kind_of[times.numbers]],
         ici_events=Events(ici["op"], ici["start_ps"], ici["duration_ps"]),
-        ici_totals=ici_totals(kinds.ici_ops, ici),
-        ici_occurrences=ici_occurrences(kinds.ici_ops, ici),
+        ici_totals=ici_totals(kinds.ici_ops, ici, whole_ici),
+        ici_occurrences=whole_ici,
     )
 
 
-def _rows_to_keep(plane: Plane, numbers: OpNumbers, modules: Modules) -> tuple[Array, Array]:
-    """The metadata rows that may be other than compute, and those of them that may be ICI.
+def _what_to_keep(plane: Plane, numbers: OpNumbers, modules: Modules) -> Array:
+    """For each metadata row, whether the op may be ICI, is some other transfer, or is compute.
 
     Where an op's program is known its module can be asked now, which rules most ops out.
     """
-    keep = op_kinds.candidates(plane.metadata)
-    keep_ici = keep.copy()
-    rows, programs, codes = numbers.describe(np.flatnonzero(keep & numbers.has_program))
+    maybe = op_kinds.candidates(plane.metadata)
+    flags = np.where(maybe, KEEP_AS_ICI, DROP).astype(np.uint8)
+    rows, programs, codes = numbers.describe(np.flatnonzero(maybe & numbers.has_program))
     owners = [programs[code] for code in codes.tolist()]
     order, kinds = classified(plane.metadata, rows, owners, modules, describing=False)
-    keep[rows[order]] = kinds.part != op_kinds.COMPUTE
-    keep_ici[rows[order]] = kinds.part == op_kinds.ICI
-    return keep, keep_ici
+    flags[rows[order[kinds.part != op_kinds.ICI]]] = KEEP
+    flags[rows[order[kinds.part == op_kinds.COMPUTE]]] = DROP
+    return flags
 
 
 def _barriers(plane: Plane) -> tuple[Array, Array]:

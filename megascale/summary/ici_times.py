@@ -18,6 +18,7 @@ _ROLES = {
     "done": pairing.DONE,
 }
 _CLOCK_SKEW_PS = 10_000_000  # a host's chips agree within a few microseconds
+_MOST_MATCHED, _STRETCHES = 20_000, 8  # occurrences of one core, and in about how many pieces
 _TIME_BITS = 44  # of a sort key that holds a collective and a time in ns: 4.9 hours
 
 
@@ -38,6 +39,21 @@ def ici_occurrences(ops: Sequence[IciOp], events: Columns) -> Columns:
     )
     found["op"] = found.pop("collective")
     return found
+
+
+def _sample(cores: Mapping[int, Columns]) -> Mapping[int, Columns]:
+    """Bound the matching of a long capture, by keeping the same stretches of time on every core."""
+    ends = max(cores.values(), key=arrays.rows_of)["end_ps"]
+    if len(ends) <= _MOST_MATCHED:
+        return cores
+    # Stretches are a power of two long, and one in every few is kept.
+    length_bits = (int(np.ptp(ends)) * _MOST_MATCHED // len(ends) // _STRETCHES).bit_length()
+    every = 1 << (len(ends) // _MOST_MATCHED).bit_length()
+    mask = (every - 1) << length_bits
+    return {
+        core: arrays.select(own, np.flatnonzero(own["end_ps"] & mask == 0))
+        for core, own in cores.items()
+    }
 
 
 def _late_times(cores: Mapping[int, Columns]) -> dict[int, Array]:
@@ -74,9 +90,14 @@ def _late_times(cores: Mapping[int, Columns]) -> dict[int, Array]:
     }
 
 
-def ici_totals(ops: Sequence[IciOp], events: Columns) -> Columns:
-    """A row for each op. `events` are as for `ici_occurrences`."""
+def ici_totals(ops: Sequence[IciOp], events: Columns, found: Columns) -> Columns:
+    """A row for each op, from the core's events and the occurrences found among them."""
+    starts = arrays.run_starts(found["op"])
+    own = found["op"][starts]
+    sums = {"whole": np.diff(starts, append=len(found["op"]))}
+    sums |= {name: np.add.reduceat(found[name], starts) for name in ("exposed_ps", "in_flight_ps")}
     return {
+        **{name: _sums(own, values, len(ops)) for name, values in sums.items()},
         "occurrences": np.bincount(events["op"], minlength=len(ops)),
         "total_ps": _sums(events["op"], events["duration_ps"], len(ops)),
     }
@@ -93,13 +114,11 @@ def join_ici(
             described[op.key] = op
     place = {key: code for code, key in enumerate(described)}
     codes = {core: np.array([place[op.key] for op in own], np.int64) for core, own in ops.items()}
+    found = _sample(found)
     late = _late_times({core: own | {"op": codes[core][own["op"]]} for core, own in found.items()})
     parts = []
     for core, own in found.items():
         summed = {
-            "whole": np.ones(len(own["op"]), np.int64),
-            "exposed_ps": own["exposed_ps"],
-            "in_flight_ps": own["in_flight_ps"],
             "matched": late[core] >= 0,
             "late_ps": np.maximum(late[core], 0),
         }

@@ -6,9 +6,9 @@ import numpy as np
 
 from megascale._common.arrays import MISSING, Array, Columns
 from megascale._native.choose import choose
-from megascale._native.self_time import SelfTimes
+from megascale._native.op_pass import OpPass
 from megascale.model.collective import Program
-from megascale.read.trace import COST_STATS, DEVICE_TIME_STATS, MOST_PS, Events, Plane, exactly
+from megascale.read.trace import COST_STATS, DEVICE_TIME_STATS, Events, Plane, exactly
 from megascale.summary.runs import OpNumbers
 
 
@@ -23,23 +23,17 @@ class OpTimes:
     sums: Columns  # the columns of the summary's `ops` and `kernel_costs` tables
 
 
-def device_times(batch: Events) -> tuple[Array, Array]:
-    """Starts and durations by the chip's own clock, where the events have them.
-
-    XProf uses these too. The events' own times were fitted to the host's clock, which in real
-    captures stretches some ops by 100 ms and shrinks others to nothing.
-    """
-    start, duration = (batch.stats[name].integers() for name in DEVICE_TIME_STATS)
-    if min(start.min(), duration.min()) >= 0 and max(start.max(), duration.max()) <= MOST_PS:
-        return start, duration
-    usable = (np.minimum(start, duration) >= 0) & (np.maximum(start, duration) <= MOST_PS)
-    return np.where(usable, start, batch.start_ps), np.where(usable, duration, batch.duration_ps)
-
-
 class OpTimer:
-    def __init__(self, plane: Plane, programs: list[Program], runs: Events, numbers: OpNumbers):
+    def __init__(
+        self,
+        plane: Plane,
+        programs: list[Program],
+        runs: Events,
+        numbers: OpNumbers,
+        op_pass: OpPass,
+    ):
         self._programs, self._runs, self._numbers = programs, runs, numbers
-        self._times = SelfTimes()
+        self._pass, self._times = op_pass, op_pass.self_times
         # The capture's ends may cut its first and its last run, so sums are noted between them.
         self._marks = runs.start_ps[[1, -1]].tolist() if len(runs) > 1 else []
         self._at_marks: list[Array] = []
@@ -48,16 +42,18 @@ class OpTimer:
         # The stats that `add` needs with each event.
         self.stats = (*DEVICE_TIME_STATS, *(COST_STATS if self._is_kernel.any() else ()))
 
-    def add(self, batch: Events, op: Array, start_ps: Array, duration_ps: Array) -> None:
-        """`op` is from OpNumbers, and the times are from `device_times`."""
+    def add(self, batch: Events, op: Array, flags: Array) -> None:
+        """`op` is from OpNumbers, and `flags` is as OpPass takes it."""
+        device = (batch.stats[name].integers() for name in DEVICE_TIME_STATS)
+        events = [op, batch.start_ps, batch.duration_ps, *device]
         first = 0
         while self._marks and self._marks[0] <= batch.start_ps[-1]:
             last = int(np.searchsorted(batch.start_ps, self._marks.pop(0)))
-            self._times.add(op[first:last], start_ps[first:last], duration_ps[first:last])
+            self._pass.add([column[first:last] for column in events], flags)
             self._at_marks.append(self._times.sums(len(self._numbers)))
             first = last
-        self._times.add(op[first:], start_ps[first:], duration_ps[first:])
-        if "flops" in batch.stats:
+        self._pass.add([column[first:] for column in events], flags)
+        if "flops" in batch.stats and not all(batch.stats[name].is_absent for name in COST_STATS):
             self._add_kernel_costs(batch, op)
 
     def _add_kernel_costs(self, batch: Events, op: Array) -> None:

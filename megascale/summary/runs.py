@@ -70,13 +70,17 @@ class OpNumbers:
         numbers[others] = np.array(added)[place]
         return numbers
 
+    def rows(self) -> Array:
+        """Each op's metadata row."""
+        pair_rows = np.array([*self._pairs], np.int64) // len(self._programs)
+        return np.append(np.arange(len(self._ids)), pair_rows)
+
     def describe(self, numbers: Array) -> tuple[Array, list[Program], Array]:
         """Each op's metadata row; the programs; and each op's place among those programs."""
-        pair_rows, pair_codes = np.divmod(np.array([*self._pairs], np.int64), len(self._programs))
+        pair_codes = np.array([*self._pairs], np.int64) % len(self._programs)
         ids, id_codes = np.unique(self._ids, return_inverse=True)
-        rows = np.append(np.arange(len(self._ids)), pair_rows)[numbers]
         codes = np.append(id_codes + len(self._programs), pair_codes)[numbers]
-        return rows, [*self._programs, *map(self._named, ids.tolist())], codes
+        return self.rows()[numbers], [*self._programs, *map(self._named, ids.tolist())], codes
 
     def _named(self, program_id: int) -> Program:
         unsigned = program_id % 2**64

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from megascale._native import scanner_name
 from megascale._native.choose import choose
 from megascale._native.cover import Coverage
+from megascale._native.op_pass import DROP, KEEP, KEEP_AS_ICI, OpPass
 from megascale._native.pairing import (
     DONE,
     RECV,
@@ -56,6 +57,34 @@ def everything(scanner, rows, wanted, marks):
 @given(events, st.lists(st.booleans(), min_size=10, max_size=10), st.lists(times, max_size=4))
 def test_the_twins_agree(rows, wanted, marks):
     assert everything("C", rows, wanted, marks) == everything("protobuf", rows, wanted, marks)
+
+
+def passed(scanner, rows, flags, marks, batch):
+    op, gap, duration, drift, stretch = np.array(rows, np.int64).reshape(-1, 5).T
+    start = np.cumsum(gap)
+    columns = [op, start, duration, start + drift, duration + stretch]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MEGASCALE_SCANNER", scanner)
+        found = OpPass(np.array(marks, np.int64), room=0)
+    for first in range(0, len(op), batch):
+        found.add([column[first : first + batch] for column in columns], np.array(flags, np.uint8))
+    kept = [column.tolist() for own in (found.kept, found.ici) for column in own.columns().values()]
+    return found.self_times.sums(len(flags)).tolist(), found.busy.before.tolist(), kept
+
+
+off_clock = st.sampled_from([0, 0, 0, 0, 2, -3, -(2**62), 2**61])
+lengths = st.integers(0, 6) | st.just(60)
+
+
+@settings(max_examples=400, deadline=None, derandomize=True)
+@given(
+    st.lists(st.tuples(st.integers(0, 2), st.integers(0, 8), lengths, off_clock, off_clock)),
+    st.permutations([DROP, KEEP, KEEP_AS_ICI]),
+    st.lists(st.integers(-1, 80), max_size=5),
+    st.integers(1, 30),
+)
+def test_the_one_pass_gives_what_its_separate_steps_do(rows, flags, marks, batch):
+    assert passed("C", rows, flags, marks, batch) == passed("protobuf", rows, flags, marks, 99)
 
 
 def test_an_op_with_no_row_in_the_table_is_refused():
