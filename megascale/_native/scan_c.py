@@ -67,7 +67,8 @@ def events(data: Any, lines: Array, wanted: Wanted, careful: bool) -> Iterator[B
     as_numbers = True  # much quicker, so it is tried until some stat is not an integer
     while status == _MORE:
         out = [np.empty(BATCH_EVENTS, kind) for kind in (np.int32, np.int64, np.int64)]
-        cells = np.empty((len(stat_ids), 1 if as_numbers else 3, BATCH_EVENTS), np.int64)
+        if as_numbers:  # the batch keeps these, where it copies the others
+            cells = np.empty((len(stat_ids), BATCH_EVENTS), np.int64)
         first_line, position = line, int(cursors[line, 0])
         status, count, line, seen = _c.events(
             data, cursors, line, careful, _BATCH_BYTES, *row_map, stat_ids, as_numbers, *out, cells
@@ -75,6 +76,7 @@ def events(data: Any, lines: Array, wanted: Wanted, careful: bool) -> Iterator[B
         if status == _NOT_NUMBERS:
             cursors[first_line:], cursors[first_line, 0] = lines[first_line:], position
             as_numbers, line, status = False, first_line, _MORE
+            cells = np.empty((len(stat_ids), 3, BATCH_EVENTS), np.int64)
             continue
         _check(status)
         row, start_ps, duration_ps = (column[:count] for column in out)
@@ -85,8 +87,7 @@ def events(data: Any, lines: Array, wanted: Wanted, careful: bool) -> Iterator[B
 
 def _numbers(cells: Array, count: int, seen: int) -> list[Array]:
     return [
-        cells[slot, 0, :count] if seen >> slot & 1 else _ABSENT[:count]
-        for slot in range(len(cells))
+        cells[slot, :count] if seen >> slot & 1 else _ABSENT[:count] for slot in range(len(cells))
     ]
 
 

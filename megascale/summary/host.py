@@ -35,6 +35,7 @@ from megascale.summary.transfers import expected_transfers, host_events, recorde
 from megascale.summary.window import detail_window_ps
 
 T = TypeVar("T")
+Window = tuple[int, int]  # its start and end, in ps
 
 
 def reduce_host(
@@ -71,13 +72,11 @@ def reduce_host(
         compute_is_merged=merged,
         problems=[*trace.problems, *_problems(trace, planes, cores, modules)],
     )
-    _join_cores(summary, cores)
+    window = _window(cores, expected_transfers(trace), most_rows)
+    _join_cores(summary, cores, window)
     tables = summary.tables
     tables |= ops.tables
     rows = arrays.rows_of(tables["occurrences"])
-    window = detail_window_ps(
-        tables["runs"], summary.programs, rows + expected_transfers(trace), most_rows
-    )
     found = (
         recorded.result() if recorded else recorded_transfers(trace, window or ALL_TIME, threads)
     )
@@ -90,10 +89,23 @@ def reduce_host(
     )
     if window:
         for name in ("occurrences", "transfers"):
-            inside = (tables[name]["start_ps"] >= window[0]) & (tables[name]["end_ps"] <= window[1])
-            tables[name] = arrays.select(tables[name], inside)
+            tables[name] = _inside(tables[name], window)
     summary.detail_window_ps = window
     return summary
+
+
+def _window(cores: dict[int, CoreSummary], transfers: float, most_rows: int) -> Window | None:
+    first = next((core for core in cores.values() if len(core.scanned.runs)), None)
+    rows = transfers + sum(arrays.rows_of(core.tables["occurrences"]) for core in cores.values())
+    if not first:
+        return None
+    runs = first.tables["runs"] | {"core": np.zeros(len(first.scanned.runs), np.int32)}
+    return detail_window_ps(runs, first.scanned.programs, rows, most_rows)
+
+
+def _inside(table: Columns, window: Window) -> Columns:
+    inside = (table["start_ps"] >= window[0]) & (table["end_ps"] <= window[1])
+    return arrays.select(table, np.flatnonzero(inside))
 
 
 def _ops(
@@ -148,7 +160,7 @@ def _codes(items: list[T], known: dict[T, int]) -> Array:
     return np.array([known.setdefault(item, len(known)) for item in items], np.int64)
 
 
-def _join_cores(summary: HostSummary, cores: dict[int, CoreSummary]) -> None:
+def _join_cores(summary: HostSummary, cores: dict[int, CoreSummary], window: Window | None) -> None:
     """Turn each core's own numbering of programs and collectives into the host's."""
     programs: dict = {}
     collectives: dict = {}
@@ -162,6 +174,8 @@ def _join_cores(summary: HostSummary, cores: dict[int, CoreSummary]) -> None:
         }
         # A core whose capture lacks a collective's recv-done knows less of it.
         described |= {c.key: c for c in kinds.collectives if c.recv_op or c.key not in described}
+        if window:
+            core.tables["occurrences"] = _inside(core.tables["occurrences"], window)
         for name, table in core.tables.items():
             table["core"] = np.full(arrays.rows_of(table), number, np.int32)
             recoded = {key: codes[key][table[key]] for key in codes if key in table}
