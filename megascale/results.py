@@ -11,11 +11,13 @@ import pyarrow as pa
 from megascale._common.errors import InputError
 from megascale._common.output import StrPath, staged_folder, write_text
 from megascale._common.units import listing
+from megascale.analysis.compute.explain import OpExplainer
 from megascale.analysis.dcn.explain import Explainer, resolve
 from megascale.analysis.dcn.series import Series
 from megascale.analysis.estimate.dump import DumpEstimate
 from megascale.analysis.sharding import Sharding
 from megascale.analysis.steps import Step
+from megascale.diagnose.bottleneck import Bottleneck
 from megascale.diagnose.diagnosis import Diagnosis
 from megascale.diagnose.estimate import EstimateDiagnosis
 from megascale.diagnose.findings.finding import Finding
@@ -111,7 +113,13 @@ class Result(_WithCollectives):
         self.findings: list[Finding] = diagnosis.findings
         self.problems: list[Problem] = diagnosis.problems
         self.step: Step | None = self._job.step
+        self.bottleneck: Bottleneck | None = self._measured.in_slice.bottleneck
         self.tables = _Tables(self._measured.table_makers(by))
+
+    @property
+    def ops(self) -> "pd.DataFrame":
+        """Every op with its self time, costliest first."""
+        return self.tables["ops"].to_pandas()
 
     @property
     def ici(self) -> "pd.DataFrame":
@@ -127,8 +135,9 @@ class Result(_WithCollectives):
         return Plots(self._overall._document, self._overall.tables, series)
 
     def explain(self, collective: str) -> "Explanation":
-        """One collective, by its rendezvous, send or recv-done name."""
-        return Explanation(self._explanation(resolve(self._job.collectives, collective)))
+        """One op by its name, or a DCN collective by its rendezvous, send or recv-done name."""
+        key = resolve(self._job.collectives, collective)
+        return Explanation(self._explanation(key) if key else self._op_explanation(collective))
 
     def whatif(
         self,
@@ -156,6 +165,8 @@ class Result(_WithCollectives):
         from megascale.report.plots import as_png
 
         def explain(row: Document) -> Document:
+            if "category" in row:  # a row of `ops`
+                return self._op_explanation(f"{row['program_id'] or row['module']}/{row['name']}")
             return self._explanation((row["module"], row["program_id"], row["name"]))
 
         self._inputs.refuse_output_among_them(file)
@@ -193,15 +204,23 @@ class Result(_WithCollectives):
         from megascale.export.verify import require_xprof, verify
 
         require_xprof()
-        files = {host.host: host.file for host in self._job.hosts}
         dropped = {p.file or "" for p in self.problems if p.kind == "dropped_buffers"}
         by_core = _Tables(self._measured.table_makers("core"))
         with self._inputs.capture() as capture:
-            return verify(capture, files, by_core["collectives"].to_pylist(), dropped)
+            return verify(capture, self._job.hosts, by_core["collectives"].to_pylist(), dropped)
 
     def _explanation(self, key: tuple[str, str | None, str]) -> Document:
         capture = self._document["capture"]
         return {"kind": "explanation", "capture": capture, **self._explainer.explain(key)}
+
+    def _op_explanation(self, name: str) -> Document:
+        capture = self._document["capture"]
+        return {"kind": "op_explanation", "capture": capture, **self._op_explainer.explain(name)}
+
+    @cached_property
+    def _op_explainer(self) -> OpExplainer:
+        inside = self._measured.in_slice
+        return OpExplainer(self._job, inside.ops, inside.ici)
 
     @cached_property
     def _explainer(self) -> Explainer:

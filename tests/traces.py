@@ -48,6 +48,15 @@ PSUM = "%psum.3 = f32[8]{0} all-reduce(f32[8]{0} %x), replica_groups={{0,1,2,3}}
 CALLBACK = '%debug_print.1 = (f32[], u32[], token[]) send(f32[] %x), channel_id=90, is_host_transfer=true, frontend_attributes={_xla_host_transfer_handler_name="pjrt_rendezvous",_xla_host_transfer_rendezvous="2"}'
 
 
+class Op(str):
+    """An op's HLO text, with the stats that a profile gives it."""
+
+    def __new__(cls, text, category, scope="", **stats):
+        op = super().__new__(cls, text)
+        op.stats = {"hlo_category": category, "tf_op": scope, **stats}
+        return op
+
+
 class Plane:
     def __init__(self, space, name, **stats):
         self.message, self.ids, self.stat_ids = space.planes.add(name=name.encode()), {}, {}
@@ -58,9 +67,14 @@ class Plane:
             if name not in self.stat_ids:
                 key = self.stat_ids[name] = len(self.stat_ids) + 1
                 self.message.stat_metadata.add(key=key, value={"id": key, "name": name.encode()})
-            stored = (
-                {"str_value": value.encode()} if isinstance(value, str) else {"int64_value": value}
-            )
+            if isinstance(value, str):
+                stored = {"str_value": value.encode()}
+            elif isinstance(value, bytes):
+                stored = {"bytes_value": value}
+            elif isinstance(value, float):
+                stored = {"double_bits": struct.unpack("<q", struct.pack("<d", value))[0]}
+            else:
+                stored = {"int64_value": value}
             owner.stats.add(metadata_id=self.stat_ids[name], **stored)
 
     def line(self, name, events, **metadata):
@@ -72,7 +86,7 @@ class Plane:
                 entry = self.message.event_metadata.add(
                     key=number, value={"id": number, "name": text.encode()}
                 )
-                self.put(entry.value, metadata)
+                self.put(entry.value, metadata | getattr(text, "stats", {}))
             event = line.events.add(
                 metadata_id=self.ids[key],
                 offset_ps=round(start * US),
@@ -89,6 +103,15 @@ def space(ops, runs=None, cores=1, device="TPU v5", dropped=(), **stats):
         plane = Plane(message, f"/device:TPU:{core}", device_type_string=device, **stats)
         plane.line("XLA Modules", runs or [("jit_step(7)", 0, 10**6)]).line("XLA Ops", ops)
         plane.line("XLA TraceMe", [("Trace Buffers Dropped", *span) for span in dropped])
+    return message
+
+
+def space_of_cores(ops_by_core, runs, device="TPU v6 Lite", **stats):
+    """One host whose cores each ran their own ops."""
+    message = MESSAGES["XSpace"]()
+    for core, ops in enumerate(ops_by_core):
+        plane = Plane(message, f"/device:TPU:{core}", device_type_string=device, **stats)
+        plane.line("XLA Modules", runs).line("XLA Ops", ops)
     return message
 
 

@@ -19,18 +19,22 @@ from megascale.analysis.dcn.network import Network
 from megascale.analysis.dcn.rates import Rates, link_rates
 from megascale.analysis.dcn.slow_hosts import SlowLink, find_slow_links
 from megascale.analysis.dcn.usage import Usage, collective_usage, concurrent_gbps
-from megascale.analysis.ici.collectives import ici_table
 from megascale.analysis.job import Job, step_of
 from megascale.analysis.means import known_mean
 from megascale.analysis.replay.whatif import Change, Replayer
 from megascale.analysis.steps import MATERIAL, Core
 from megascale.analysis.stragglers import Lateness, Straggler, find_lateness
 from megascale.analysis.workload import UnevenWork, find_uneven_work
+from megascale.diagnose.in_slice import InSlice
 
 
 @dataclass
 class Measurements:
     job: Job
+
+    @cached_property
+    def in_slice(self) -> InSlice:
+        return InSlice(self.job)
 
     @cached_property
     def network(self) -> Network:
@@ -158,7 +162,7 @@ class Measurements:
             "collectives": lambda: collectives.collectives_table(
                 job, self.stalls, self.usage, self.concurrent_gbps, self._send_order(), by
             ),
-            "ici": lambda: ici_table(job, by),
+            **self.in_slice.table_makers(by),
             "groups": lambda: collectives.groups_table(job, self.usage),
             "hosts": lambda: steps_tables.hosts_table(job, self.network, self.clocks),
             "steps": lambda: steps_tables.steps_table(job),

@@ -6,19 +6,25 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from megascale._common import remote, streams
 from megascale._common.errors import InputError
 from megascale._common.text import count
+from megascale.model.op_catalog import decode_catalog
+from megascale.model.summary import HostSummary
 from megascale.read.discover import Capture
 from megascale.read.files import File
 from megascale.read.riegeli import MAGIC
 
 Row = dict[str, Any]
 TOLERANCE_MS = 0.003
+OP_TOLERANCE = 0.001  # of an op's self time
+_OP_ROUNDING_MS = 1e-6  # for each occurrence
+_TOOLS = ("megascale_stats", "hlo_stats")
 _COLUMNS = {
     "occurrences": "occurrences",
     "bytes": "net_tx_bytes",
@@ -30,9 +36,10 @@ _COLUMNS = {
 _SCRIPT = """
 import json, sys
 from xprof.convert import raw_to_tool_data
-for path in sys.argv[1:]:
-    data, _ = raw_to_tool_data.xspace_to_tool_data([path], "megascale_stats", {"host": "host"})
-    json.dump(json.loads(data) if data else None, open(path + ".json", "w"))
+tool, *paths = sys.argv[1:]
+for path in paths:
+    data, _ = raw_to_tool_data.xspace_to_tool_data([path], tool, {"host": "host"})
+    json.dump(json.loads(data) if data else None, open(f"{path}.{tool}.json", "w"))
 """
 
 
@@ -42,41 +49,101 @@ def require_xprof() -> None:
         raise InputError("--verify", "XProf is not installed", remedy, "missing_extra")
 
 
-def verify(capture: Capture, files: dict[str, str], rows: list[Row], dropped: set[str]) -> Row:
-    """`files` has the file that was read for each host, and `rows` the table by core."""
+def verify(
+    capture: Capture, hosts: Sequence[HostSummary], rows: list[Row], dropped: set[str]
+) -> Row:
+    """`rows` is the table of DCN collectives by core, and `dropped` the files that lost buffers."""
+    files = {host.host: host.file for host in hosts}
     read = {h.name: f for h in capture.hosts for f in h.files if files.get(h.name) == f.label}
-    differences: list[Row] = []
-    notes, compared = [], 0
-    for host, theirs in xprof_tables(read).items():
-        ours = [row for row in rows if row["host"] == host and row["core"] == 0]
-        if theirs is None or (ours and not theirs):
-            notes.append(
-                f"{host}: XProf gave no table. It needs a whole xplane with the HLO proto."
-            )
-            continue
-        names = [row["name"] for row in ours]
-        shared = {name for name in names if names.count(name) > 1}
-        if shared:
-            notes.append(
-                f"{host}: XProf merges {min(shared)} across modules, so it was not compared."
-            )
-        found = list(
-            _differences(host, [r for r in ours if r["name"] not in shared], theirs, shared)
+    tables = xprof_tables(read)
+    collectives, ops = _Outcome(), _Outcome()
+    for host in hosts:
+        ours = [row for row in rows if row["host"] == host.host and row["core"] == 0]
+        theirs = tables["megascale_stats"].get(host.host)
+        _verify_collectives(host.host, ours, theirs, host.file in dropped, collectives)
+        _verify_ops(host, tables["hlo_stats"].get(host.host), ops)
+    said = [
+        collectives.sentence(
+            f"{count(collectives.compared, 'row')} of TPU:0", "3 us an occurrence"
+        ),
+        ops.sentence(f"{count(ops.compared, 'op')} of its hlo_stats", f"{OP_TOLERANCE:.1%}"),
+    ]
+    return {
+        "compared": collectives.compared,
+        "ops_compared": ops.compared,
+        "message": " ".join(filter(None, said)) or "Nothing could be compared.",
+        "differences": collectives.differences + ops.differences,
+        "notes": collectives.notes + ops.notes,
+    }
+
+
+@dataclass
+class _Outcome:
+    compared: int = 0
+    differences: list[Row] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def sentence(self, subject: str, tolerance: str) -> str:
+        if self.differences:
+            return f"XProf has {count(len(self.differences), 'difference')} in {subject}."
+        return f"XProf agrees on all {subject}, within {tolerance}." if self.compared else ""
+
+
+def _verify_collectives(
+    host: str, ours: list[Row], theirs: list[Row] | None, lost_buffers: bool, outcome: _Outcome
+) -> None:
+    if not theirs:
+        if ours:
+            note = "XProf gave no table. It needs a whole xplane with the HLO proto."
+            outcome.notes.append(f"{host}: {note}")
+        return
+    names = [row["name"] for row in ours]
+    shared = {name for name in names if names.count(name) > 1}
+    if shared:
+        note = f"XProf merges {min(shared)} across modules, so it was not compared."
+        outcome.notes.append(f"{host}: {note}")
+    ours = [row for row in ours if row["name"] not in shared]
+    found = list(_differences(host, ours, theirs, shared))
+    if found and lost_buffers:
+        note = "XProf counts occurrences that span a dropped buffer; we don't."
+        outcome.notes.append(f"{host}: {note}")
+    outcome.differences += found
+    outcome.compared += len(ours)
+
+
+def _verify_ops(host: HostSummary, theirs: list[Row] | None, outcome: _Outcome) -> None:
+    """Both sides are sums over the host's cores."""
+    other = {
+        (str(row["program_id"]), row["hlo_op_name"]): row
+        for row in theirs or ()
+        if row["category"] != "IDLE" and row.get("core_type") != "SparseCore"
+    }
+    if not other:
+        note = "XProf listed no ops. It needs an xplane whose ops have program and symbol ids."
+        outcome.notes.append(f"{host.host}: {note}")
+        return
+    catalog, sums = decode_catalog(host.op_catalog), host.tables["ops"]
+    keys = zip(catalog["program_id"].to_pylist(), catalog["name"].to_pylist(), strict=True)
+    figures = zip(sums["occurrences"].tolist(), (sums["self_ps"] / 1e9).tolist(), strict=True)
+    mine = dict(zip(keys, figures, strict=True))
+    found = []
+    for key, row in other.items():
+        occurrences, self_ms = mine.get(key, (0, 0.0))
+        their_ms, place = row["total_self_time"] / 1000, {"host": host.host, "name": key[1]}
+        if occurrences != row["occurrences"]:
+            pair = {"megascale": occurrences, "xprof": row["occurrences"]}
+            found.append(place | {"column": "occurrences"} | pair)
+        elif abs(self_ms - their_ms) > OP_TOLERANCE * their_ms + _OP_ROUNDING_MS * occurrences:
+            found.append(place | {"column": "total_ms", "megascale": self_ms, "xprof": their_ms})
+    if any(row["column"] == "total_ms" for row in found):
+        note = (
+            "Where ops overlap without nesting, XProf gives the time to both, and we to the later."
         )
-        if found and files[host] in dropped:
-            notes.append(f"{host}: XProf counts occurrences that span a dropped buffer; we don't.")
-        differences += found
-        compared += len(ours) - sum(name in shared for name in names)
-    rows_said = f"{count(compared, 'row')} of TPU:0"
-    if differences:
-        message = f"XProf has {count(len(differences), 'difference')} in {rows_said}."
-    else:
-        message = (
-            f"XProf agrees on all {rows_said}, within 3 us an occurrence."
-            if compared
-            else "Nothing could be compared."
-        )
-    return {"compared": compared, "message": message, "differences": differences, "notes": notes}
+        outcome.notes.append(f"{host.host}: {note}")
+    if unlisted := len(mine.keys() - other.keys()):
+        outcome.notes.append(f"{host.host}: XProf leaves out {count(unlisted, 'op')} that ran.")
+    outcome.differences += found
+    outcome.compared += len(other)
 
 
 def _differences(host: str, ours: list[Row], theirs: list[Row], skipped: set[str]) -> Iterator[Row]:
@@ -95,16 +162,19 @@ def _differences(host: str, ours: list[Row], theirs: list[Row], skipped: set[str
                 yield {"host": host, "name": name, "column": column, "megascale": a, "xprof": b}
 
 
-def xprof_tables(files: dict[str, File]) -> dict[str, list[Row] | None]:
-    """XProf writes its caches beside what it reads, so it is given a scratch folder."""
+def xprof_tables(files: dict[str, File]) -> dict[str, dict[str, list[Row] | None]]:
+    """Each tool's table for each host. XProf writes beside its input, so it gets a scratch copy."""
     with tempfile.TemporaryDirectory(prefix="megascale-") as scratch:
         paths = {
             host: _stage(file, Path(scratch, str(i)))
             for i, (host, file) in enumerate(files.items())
         }
-        command = [sys.executable, "-c", _SCRIPT, *map(str, paths.values())]
-        subprocess.run(command, capture_output=True, cwd=scratch, check=False)
-        return {host: _table(Path(f"{path}.json")) for host, path in paths.items()}
+        tables = {}
+        for tool in _TOOLS:
+            command = [sys.executable, "-c", _SCRIPT, tool, *map(str, paths.values())]
+            subprocess.run(command, capture_output=True, cwd=scratch, check=False)
+            tables[tool] = {h: _table(Path(f"{path}.{tool}.json")) for h, path in paths.items()}
+        return tables
 
 
 def _stage(file: File, folder: Path) -> Path:
@@ -124,8 +194,9 @@ def _table(path: Path) -> list[Row] | None:
     found = json.loads(path.read_text() or "null") if path.exists() else None
     if not found:
         return None
-    names = [column["id"] for column in found[0]["cols"]]
+    table = found[0] if isinstance(found, list) else found
+    names = [column["id"] for column in table["cols"]]
     return [
         dict(zip(names, (cell["v"] for cell in row["c"]), strict=True))
-        for row in found[0].get("rows", [])
+        for row in table.get("rows", [])
     ]

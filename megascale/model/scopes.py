@@ -4,7 +4,7 @@ A scope is the path that JAX gives an op, such as `jit(step)/jvp(model)/layers_3
 """
 
 import re
-from itertools import groupby
+from itertools import pairwise
 
 # Wrappers that JAX adds, drops or renames between versions.
 _CALLS = re.compile(r"(?:p?jit|named_call)\([^()]*\)|closed_call|shard_map|shmap_body")
@@ -14,7 +14,8 @@ _ADDED_BY_JAX = re.compile(
     r"|main|wrapped|while|body|cond|scan|branch_\d+_fun|checkpoint|remat\d?|rematted_computation"
     r"|(?:closed|core|named)_call|shard_map|shmap_body|p?jit|custom_(?:jvp|vjp)\w*"
 )
-_LAYER_NUMBER = re.compile(r"\d++(?![a-z])")  # but not the 2 of `conv2d`
+_KERNEL_DIRECTION = re.compile(r"(?<![a-z])(fwd|forward|bwd|backward|dq|dkv|tgmm)(?![a-z])")
+_LAYER_NUMBERS = re.compile(r"\d++(?:_\d+)*+(?![a-z])")  # but not the 2 of `conv2d`
 
 
 def stable_scope(scope: str) -> str:
@@ -43,18 +44,32 @@ def scope_group(scope: str) -> str:
     *outer, op = re.sub(r"\w+\(|\)", "", scope).split("/")
     # A kernel's name may go on to list its block sizes.
     names = [name.partition("=")[0] for name in outer if not _ADDED_BY_JAX.fullmatch(name)]
-    path = "/".join(name for name, _ in groupby([*names, op]) if name)
-    return _LAYER_NUMBER.sub("*", path)
+    # Flax and Pallas repeat a name at the start of the next: `attention/attention.query`.
+    names = [name for name, after in pairwise([*names, ""]) if not after.startswith(name)]
+    return _LAYER_NUMBERS.sub("*", "/".join(filter(None, [*names, op])))
 
 
 def training_pass(op_name: str, scope: str) -> str:
     """Whether an op is in the `forward` or `backward` pass, is `remat` (recomputed), or `other`.
 
     The test for rematerialisation is XProf's: `jax.checkpoint` marks the scope, and the
-    compiler's own pass marks the op's name.
+    compiler's own pass marks the op's name. But a custom gradient's kernel inherits the scope of
+    the recomputed forward pass, so a kernel whose name says that it is one counts as backward.
     """
+    named = _KERNEL_DIRECTION.search(op_name) if "pallas_call" in scope else None
+    if named and named[1] not in ("fwd", "forward") and "transpose(" in scope:
+        return "backward"
     if "rematted_computation" in scope or ".remat" in op_name:
         return "remat"
     if "transpose(" in scope:
         return "backward"
     return "forward" if "jvp(" in scope else "other"
+
+
+def short_scope(group: str, longest: int = 52) -> str:
+    """The end of a scope group, for a sentence or a label. The end is what tells scopes apart."""
+    names = group.removesuffix("/pallas_call").split("/")
+    fewest = 1 if group.endswith("/pallas_call") else 2  # a JAX op's name alone says too little
+    cuts = range(1, len(names) - fewest + 1)
+    forms = ["/".join(names), *("/".join(["...", *names[cut:]]) for cut in cuts)]
+    return next((form for form in forms if len(form) <= longest), forms[-1])

@@ -16,12 +16,13 @@ from megascale._common.blocks import Block, Heading, Paragraph
 from megascale._common.text import printable
 from megascale._common.units import ms, number, size, times
 from megascale.model.tables import MEANINGS
-from megascale.report.views import explanation, parts, profile
+from megascale.report.views import explanation, op_explanation, ops, parts, profile
 from megascale.report.views.parts import Field, Row
 
 _TEMPLATES = Path(__file__).parent / "templates"
 # These keep the page under 10 MB whatever the job.
 _MOST_DRILLS, _MOST_ROWS = 600, 2000
+_MOST_OP_DRILLS, _MOST_OPS, _MOST_SCOPES = 20, 200, 100
 
 
 @cache
@@ -46,6 +47,9 @@ def page(
     plots: Mapping[str, bytes],
     explain: Callable[[Row], dict[str, Any]],
 ) -> str:
+    """`explain` gives the explanation of a row of `collectives` or of `ops`."""
+    from megascale.report.plots import DCN_NAMES
+
     rows, capture = profile.collective_rows(document), document["capture"]
     fields = [*profile.collective_fields(capture), *_MORE_FIELDS]
     collectives = _section("DCN collectives (ms, means for a core)", rows, fields)
@@ -54,7 +58,24 @@ def page(
     others = [
         *_section("Hosts (ms in a step)", tables["hosts"].to_pylist(), _HOST_FIELDS),
         *_section("Like collectives, taken together", tables["groups"].to_pylist(), _GROUP_FIELDS),
-        *profile.ici(document, _MOST_ROWS),
+    ]
+    op_rows = ops.op_rows(document)
+    inside = [
+        *ops.scopes(document, _MOST_SCOPES, longest=120),
+        *ops.passes(document),
+        *ops.categories(document, None),
+        *_section("The costliest ops (ms of self time)", op_rows[:_MOST_OPS], ops.OP_FIELDS),
+        *ops.ici_groups(document, _MOST_SCOPES),
+        *ops.ici_ops(document, _MOST_ROWS),
+    ]
+    if not rows:
+        plots = {name: png for name, png in plots.items() if name not in DCN_NAMES}
+    op_drills = [
+        (
+            f"{row['label']}: {ms(row['total_ms'])} of self time",
+            op_explanation.view(explain(row), None),
+        )
+        for row in op_rows[:_MOST_OP_DRILLS]
     ]
     drills = [
         (
@@ -64,7 +85,7 @@ def page(
         for row in rows[:_MOST_DRILLS]
     ]
     shown = dict.fromkeys(
-        f.key for f in (*fields, *_HOST_FIELDS, *_GROUP_FIELDS) if f.key in MEANINGS
+        f.key for f in (*fields, *_HOST_FIELDS, *_GROUP_FIELDS, *ops.OP_FIELDS) if f.key in MEANINGS
     )
     script = (_TEMPLATES / "page.js").read_text("utf-8")
     return (
@@ -74,14 +95,13 @@ def page(
             title=Path(document["input"]).name or document["input"],
             answer=[*profile.answer(document), *parts.findings(document["findings"], None)],
             collectives=collectives,
-            tables=others,
+            tables=[*others, *inside],
+            op_drills=op_drills,
             plots=[(name, base64.b64encode(png).decode()) for name, png in plots.items()],
             drills=drills,
             undrilled=len(rows) - len(drills),
             problems=parts.problems(document["problems"][:_MOST_ROWS], everything=True)[1:],
-            meanings=[
-                (name, MEANINGS[name]) for name in (*shown, "host_required_gbps", "total_ms")
-            ],
+            meanings=[(name, MEANINGS[name]) for name in (*shown, "host_required_gbps")],
             version=VERSION,
             script=Markup(script),
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -90,9 +110,12 @@ def page(
 
 
 def _section(title: str, rows: list[Row], fields: Sequence[Field]) -> list[Block]:
-    rest = [Paragraph(f"{len(rows) - _MOST_ROWS:,} more rows are left out.", quiet=True)]
+    if not rows:
+        return []
     blocks: list[Block] = [Heading(title), parts.table(rows[:_MOST_ROWS], fields)]
-    return [*blocks, *rest * (len(rows) > _MOST_ROWS)] if rows else []
+    if len(rows) > _MOST_ROWS:
+        blocks.append(Paragraph(f"{len(rows) - _MOST_ROWS:,} more rows are left out.", quiet=True))
+    return blocks
 
 
 _MORE_FIELDS = (

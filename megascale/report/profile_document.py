@@ -6,18 +6,22 @@ from typing import Any
 
 import pyarrow as pa
 
+from megascale.analysis.compute.roll_ups import ROLL_UPS, costliest_groups, costliest_ops
 from megascale.analysis.job import Job
 from megascale.diagnose.diagnosis import Diagnosis
 from megascale.model.hardware import Link
 
 Document = dict[str, Any]
+_MOST_ROWS = 1000  # of ops or scopes; the tables have them all
 
 
 def profile_document(label: str, diagnosis: Diagnosis, tables: Mapping[str, pa.Table]) -> Document:
     job, rates = diagnosis.measured.job, diagnosis.measured.rates
+    inside = diagnosis.measured.in_slice
     return {
         "kind": "profile",
         "input": label,
+        "bottleneck": inside.bottleneck and asdict(inside.bottleneck),
         "verdict": asdict(diagnosis.verdict),
         "findings": [asdict(finding) for finding in diagnosis.findings],
         "step": job.step and asdict(job.step),
@@ -32,6 +36,10 @@ def profile_document(label: str, diagnosis: Diagnosis, tables: Mapping[str, pa.T
         },
         "problems": [asdict(problem) for problem in diagnosis.problems],
         **{name: tables[name].to_pylist() for name in ("collectives", "ici", "hosts")},
+        "utilization": inside.ops.utilization and asdict(inside.ops.utilization),
+        "ops": costliest_ops(tables["ops"], _MOST_ROWS),
+        **{name: costliest_groups(tables[name], _MOST_ROWS) for name in ROLL_UPS},
+        "ici_groups": tables["ici_groups"].to_pylist(),
     }
 
 

@@ -55,8 +55,8 @@ def _hbm_bytes_by_layout(category: str, text: str, accessed: int) -> int:
         return min(result[0], accessed)
     if category == "copy-start":
         return min(operands[0], accessed)
-    in_hbm = result[0] + operands[0]
-    return max(min(accessed - result[1] - operands[1], in_hbm), 0)
+    in_hbm, elsewhere = result[0] + operands[0], result[1] + operands[1]
+    return max(min(accessed - elsewhere, in_hbm), 0) if elsewhere else accessed
 
 
 def _by_memory(shapes: str) -> tuple[int, int]:

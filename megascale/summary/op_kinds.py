@@ -20,7 +20,6 @@ from megascale.read.trace import Values
 from megascale.summary.modules import ModuleFacts, Modules
 
 DCN, HOST_TRANSFER, ICI, COMPUTE = range(4)  # in the order in which they claim an instant
-SEND, RECV, SEND_DONE, RECV_DONE = range(4)  # as in TRANSFER_OPCODES
 
 _PLAIN_CATEGORY = re.compile(
     r"(?:loop|convolution|output|input) fusion|data formatting|non-fusion elementwise"
@@ -53,7 +52,7 @@ class OpKinds:
     """A row for each distinct op, as columns that events index."""
 
     part: Array
-    role: Array  # SEND to RECV_DONE for a host-transfer op, else -1
+    role: Array  # a place in TRANSFER_OPCODES for a host-transfer op, else -1
     collective: Array  # into `collectives`, or -1
     ici: Array  # into `ici_ops`, or -1
     in_host_memory: Array  # whether it copies to or from the host's memory

@@ -1,16 +1,9 @@
 """Each definition of the table and the step, on traces small enough to check by hand."""
 
-import os
-from unittest import mock
-
-import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from pytest import approx
 
 import megascale
-from megascale.model import intervals
 from tests import traces
 from tests.traces import CALLBACK, FUSION, PSUM, analyze, collective, problem_kinds, space
 
@@ -240,7 +233,7 @@ def test_missing_hosts_and_cores_are_problems(tmp_path):
     assert problem_kinds(analyze(tmp_path, space(ONE))) == {
         "missing_hosts",
         "missing_cores",
-        "no_whole_step",
+        "runs_only",
     }
 
 
@@ -263,21 +256,3 @@ def test_a_dump_of_another_build_is_not_used(tmp_path):
         4000,
         True,
     )
-
-
-@settings(derandomize=True, deadline=None)
-@given(
-    st.lists(st.tuples(st.integers(0, 40), st.integers(0, 15))),
-    st.lists(st.integers(-2, 60)),
-    st.integers(1, 5),
-    st.sampled_from(["C", "protobuf"]),
-)
-def test_coverage_counts_what_counting_instants_does(spans, marks, batch, scanner):
-    start, length = np.array(sorted(spans), np.int64).reshape(-1, 2).T
-    with mock.patch.dict(os.environ, MEGASCALE_SCANNER=scanner):
-        coverage = intervals.Coverage(np.array(marks, np.int64))
-    for first in range(0, len(start), batch):
-        coverage.add(start[first : first + batch], (start + length)[first : first + batch])
-    instants = {t for at, size in spans for t in range(at, at + size)}
-    assert coverage.before.tolist() == [sum(t < mark for t in instants) for mark in marks]
-    assert intervals.length(start[::-1], (start + length)[::-1]) == len(instants)

@@ -17,8 +17,11 @@ _WORST = 5
 _BINS = 8
 
 
-def resolve(collectives: list[Collective], wanted: str) -> tuple[str, str | None, str]:
-    """By rendezvous, send or recv-done name, after `module/` or `program id/` if need be."""
+def resolve(collectives: list[Collective], wanted: str) -> tuple[str, str | None, str] | None:
+    """The key of the DCN collective that has this rendezvous, send or recv-done name, if any.
+
+    The name may follow `module/` or `program id/`.
+    """
     found = [
         code
         for code, c in enumerate(collectives)
@@ -38,12 +41,7 @@ def resolve(collectives: list[Collective], wanted: str) -> tuple[str, str | None
         raise InputError(
             wanted, f"{len(found)} modules have such a collective", f"Give one of {options}."
         )
-    from difflib import get_close_matches
-
-    names = [c.name for c in collectives]
-    near = get_close_matches(wanted, names, 5, 0.0)
-    remedy = f"The closest names are {listing(near, 5)}." if near else "It has no DCN collective."
-    raise InputError(wanted, "the capture has no such collective", remedy, "not_found")
+    return None
 
 
 class Explainer:

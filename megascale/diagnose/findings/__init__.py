@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from megascale.diagnose.findings import dcn_collectives, hosts, network
+from megascale.diagnose.findings import compute, dcn_collectives, hosts, ici, network
 from megascale.diagnose.findings.finding import Finding
 from megascale.diagnose.measurements import Measurements
 from megascale.diagnose.verdict import Verdict
@@ -17,6 +17,8 @@ def find_all(measured: Measurements, verdict: Verdict) -> list[Finding]:
         *hosts.find(measured, step, verdict),
         *dcn_collectives.find(measured, step),
         *network.find(measured, step),
+        *compute.find(measured.in_slice, step),
+        *ici.find(measured.in_slice, step),
     ]
     # Costs are estimates, but no change can return more than the whole step.
     found = [replace(f, cost_ms=f.cost_ms and min(f.cost_ms, step.step_ms)) for f in found]

@@ -142,13 +142,6 @@ def _steady_state_events(job: Job, step: Step) -> Iterator[Finding]:
 
 
 def _other_parts(job: Job, step: Step) -> Iterator[Finding]:
-    # A callback runs on one core of a slice, and the others wait for it.
-    worst_ms = (
-        max(job.core_steps(*core)["host_transfer_ps"].mean() for core in job.stepping_cores) / 1e9
-    )
-    if worst_ms >= _WORTH_NAMING * step.step_ms:
-        said = f"Callbacks and host offload hold a core for up to {ms(worst_ms)} a step."
-        yield finding("host_transfers", worst_ms, said)
     gap_ms = (
         min(np.median(job.core_steps(*core)["launch_gap_ps"]) for core in job.stepping_cores) / 1e9
     )

@@ -2,8 +2,8 @@
 
 import pyarrow as pa
 
-from megascale.model.tables.identity import OP, SCOPE, SHAPE, SOURCE
-from megascale.model.tables.schema import integer, public, real, text
+from megascale.model.tables.identity import GROUP_SIZE, OP, SCOPE, SHAPE, SOURCE
+from megascale.model.tables.schema import flag, integer, public, real, text
 
 _CATEGORY = text("category", "XProf's category for the op, such as `loop fusion`.")
 _WORK = text(
@@ -26,6 +26,50 @@ _PER_STEP_MS = real("per_step_ms", "Self time in one step. A part's rows sum to 
 # What each op is, whatever its timing. A summary holds it as text: see model/op_catalog.py.
 CATALOG = pa.schema([*OP, _CATEGORY, _WORK, _PASS, SHAPE, SCOPE, SOURCE, *_COSTS])
 
+OPS = public(
+    "ops",
+    "A row for each op that ran. Self time leaves out the ops that ran inside it.",
+    [
+        *(*OP, _CATEGORY, _WORK, _PART, _PASS, SHAPE, SCOPE),
+        text("scope_group", "The scope with layers folded together, as in the `scopes` table."),
+        *(SOURCE, _OCCURRENCES, _TOTAL),
+        real("mean_ms", "Self time of one occurrence."),
+        *(_PER_STEP, _PER_STEP_MS, *_COSTS),
+        real("tflop_per_s", "Achieved FLOP rate, in 1e12 a second."),
+        real("hbm_gb_per_s", "Achieved HBM rate, in 1e9 bytes a second."),
+        real("flops_utilization", "The FLOP rate over the chip's bf16 peak."),
+        real("hbm_utilization", "The HBM rate over the chip's peak."),
+        real(
+            "roofline_share", "The larger of the two: the least possible time over the real time."
+        ),
+        text("bound_by", "Which of the two is larger: `compute` or `hbm`."),
+    ],
+)
+
+
+def _roll_up(name: str, about: str, key: str) -> pa.Schema:
+    return public(
+        name,
+        about,
+        [
+            *(text("name", key), _PART, integer("ops", "How many distinct ops it holds.")),
+            *(_TOTAL, _PER_STEP_MS, real("share", "`per_step_ms` over the step."), _PER_STEP),
+            real("flops_per_step", "FLOPs in one step. Null if a kernel in it states no cost."),
+            real("bytes_per_step", "Bytes accessed in one step. Null in the same case."),
+        ],
+    )
+
+
+CATEGORIES = _roll_up("categories", "Ops added up by category.", "XProf's category.")
+SCOPES = _roll_up(
+    "scopes",
+    "Ops added up by JAX scope, with layers folded together.",
+    "The user's names and the JAX op, with `*` for each number.",
+)
+PASSES = _roll_up(
+    "passes", "Ops added up by training pass.", "`forward`, `backward`, `remat` or `other`."
+)
+
 ICI_KIND = text("kind", "The kind of collective, such as `all-gather`.")
 
 ICI = public(
@@ -36,5 +80,46 @@ ICI = public(
     [
         *(*OP, ICI_KIND, _OCCURRENCES),
         real("total_ms", "How long it held the core over the whole capture, as a mean over cores."),
+        *(_PER_STEP, _PER_STEP_MS),
+        text("collective", "The name of the op that starts the collective."),
+        text("phase", "`start`, `update` or `done`. Null when one op does it all."),
+        text("form", "`sync`, `async`, `fused` or `sparsecore`."),
+        integer(
+            "bytes",
+            "The whole array on one device: the result of a gather or a reduce, or the operand of"
+            " a scatter.",
+        ),
+        integer("wire_bytes", "What one device sends each time, by the usual ring algorithms."),
+        *(GROUP_SIZE, SHAPE, SCOPE, SOURCE),
+        real("exposed_ms", "How long one occurrence holds the core, in all its ops."),
+        real("in_flight_ms", "From the start of its first op to the end of its last."),
+        real("peer_late_ms", "The part of `exposed_ms` spent waiting for a chip that came late."),
+        real("achieved_gb_per_s", "`wire_bytes` over the time in flight, less that wait."),
+        flag(
+            "rate_is_lower_bound",
+            "True for an asynchronous collective, which may finish long before its done op, and"
+            " when a wait for a late chip can't be told apart.",
+        ),
+        real("link_gb_per_s", "What the links that a group of this size can use carry one way."),
+        real("link_utilization", "`achieved_gb_per_s` over `link_gb_per_s`."),
+    ],
+)
+
+ICI_GROUPS = public(
+    "ici_groups",
+    "In-slice collectives of one kind, form, size and scope taken together, whatever their layer.",
+    [
+        *(ICI.field(name) for name in ("kind", "form", "bytes", "group_size")),
+        OPS.field("scope_group"),
+        text("example", "The name of the costliest of them."),
+        integer("collectives", "How many collectives the group has."),
+        *(
+            ICI.field(name)
+            for name in (
+                *("occurrences", "total_ms", "per_step", "per_step_ms"),
+                *("exposed_ms", "in_flight_ms", "peer_late_ms"),
+                *("achieved_gb_per_s", "rate_is_lower_bound", "link_gb_per_s"),
+            )
+        ),
     ],
 )

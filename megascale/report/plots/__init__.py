@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from megascale.analysis.dcn.series import Series
-from megascale.report.plots import canvas, collectives, hosts
+from megascale.report.plots import canvas, collectives, hosts, ops
 from megascale.report.views.profile import collective_rows
 
-NAMES = ("steps", "stall", "bandwidth", "slack", "heatmap", "pairs", "throughput", "timeline")
+DCN_NAMES = ("stall", "bandwidth", "slack", "heatmap", "pairs", "throughput", "timeline")
+NAMES = ("steps", "scopes", "roofline", *DCN_NAMES)
 _MOST_COLLECTIVES = 20
 
 
@@ -19,6 +20,15 @@ class Plots:
     def __init__(self, document: dict[str, Any], tables: Mapping[str, pa.Table], series: Series):
         self._rows, self._capture = collective_rows(document), document["capture"]
         self._tables, self._series = tables, series
+        self._utilization, self._has_step = document["utilization"], bool(document["step"])
+
+    def scopes(self, ax: Axes | None = None) -> Figure:
+        """The step's time by JAX scope, cut into forward, backward and rematerialised work."""
+        return ops.scopes(self._tables["ops"].to_pylist(), self._has_step, ax)
+
+    def roofline(self, ax: Axes | None = None) -> Figure:
+        """Each op's FLOP rate against its FLOPs for each byte of HBM, under the chip's peaks."""
+        return ops.roofline(self._tables["ops"].to_pylist(), self._utilization, ax)
 
     def stall(self, ax: Axes | None = None) -> Figure:
         """Collectives ranked by aggregated stall."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
 
 from megascale._common.text import one_line
 
@@ -13,6 +14,7 @@ from megascale._common.text import one_line
 BLUE, SKY, GREEN, ORANGE, RED, PURPLE, GREY = (
     *("#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E00", "#CC79A7", "#B8BCC2"),
 )
+PLAIN_NUMBERS = FuncFormatter(lambda value, _: f"{value:,.10g}")  # for a logarithmic axis
 _LONGEST_LABEL = 32
 
 
@@ -61,10 +63,12 @@ def label(text: str, longest: int = _LONGEST_LABEL) -> str:
     return text.replace("$", r"\$")
 
 
-def name_rows(ax: Axes, names: Sequence[str], most: int = 32) -> None:
-    """First at the top. Of very many, only some are named."""
+def name_rows(
+    ax: Axes, names: Sequence[str], most: int = 32, longest: int = _LONGEST_LABEL
+) -> None:
+    """Label the rows from the top down. When there are very many, only some get a label."""
     shown = range(0, len(names), -(-len(names) // most))
-    ax.set_yticks(list(shown), [label(names[i]) for i in shown], fontsize=9)
+    ax.set_yticks(list(shown), [label(names[i], longest) for i in shown], fontsize=9)
     ax.set_ylim(len(names) - 0.5, -0.5)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import NullFormatter
 
 from megascale._common.units import number
 from megascale.report.plots import canvas
@@ -14,7 +14,6 @@ from megascale.report.plots.canvas import BLUE, GREY, ORANGE, RED
 Row = dict[str, Any]
 NO_DCN = "The capture has no DCN collective."
 _TOP = 20
-_PLAIN = FuncFormatter(lambda value, _: f"{value:,.10g}")
 
 
 def _of(shown: list[Row], rows: list[Row]) -> str:
@@ -74,7 +73,7 @@ def bandwidth(rows: list[Row], capture: Row, ax: Axes | None) -> Figure:
         ax.axvline(link, color="black", linestyle="--", linewidth=1, label=f"link, {link:g} Gbps")
     basis = f"a host ({capture['cores_per_host']} cores)" if link else "a core"
     ax.set(xscale="log", xlabel=f"Gbps {basis}", xlim=(low, edge * (edge / low) ** 0.12))
-    ax.xaxis.set(major_formatter=_PLAIN, minor_formatter=NullFormatter())
+    ax.xaxis.set(major_formatter=canvas.PLAIN_NUMBERS, minor_formatter=NullFormatter())
     canvas.name_rows(ax, [row["label"] for row in shown])
     canvas.legend(ax, 4)
     return canvas.figure_of(ax)
@@ -120,6 +119,6 @@ def slack(rows: list[Row], ax: Axes | None) -> Figure:
         ylabel="stall (ms an occurrence)",
     )
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set(major_formatter=_PLAIN, minor_formatter=NullFormatter())
+        axis.set(major_formatter=canvas.PLAIN_NUMBERS, minor_formatter=NullFormatter())
     canvas.legend(ax, 2)
     return canvas.figure_of(ax)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from megascale._common.blocks import Block
-from megascale.report.views import dump, explanation, gates, profile
+from megascale.report.views import dump, explanation, gates, op_explanation, profile
 
 DEFAULT_TOP = 10
 
@@ -14,6 +14,7 @@ def view(document: dict[str, Any], top: int | None = DEFAULT_TOP) -> list[Block]
         "profile": profile.view,
         "dump": dump.view,
         "explanation": explanation.view,
+        "op_explanation": op_explanation.view,
         "prediction": explanation.prediction_view,
         "comparison": gates.comparison_view,
         "check": gates.check_view,

@@ -25,6 +25,9 @@ class Field(NamedTuple):
     optional: int = 0
 
 
+PLACE = (Field("host", "host"), Field("core", "core", str))
+
+
 def table(rows: Sequence[Row], fields: Sequence[Field]) -> Table:
     """Fields that the rows lack are left out. `KEY_shown` in a row overrides a cell's text."""
     fields = [field for field in fields if rows and field.key in rows[0]]

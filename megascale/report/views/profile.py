@@ -5,8 +5,8 @@ from typing import Any
 from megascale._common.blocks import Block, Heading, Item, Items, Lead, Paragraph
 from megascale._common.text import count
 from megascale._common.units import listing, ms, number, percent, size, times, words
-from megascale.report.views import parts
-from megascale.report.views.parts import Field, Row
+from megascale.report.views import ops, parts
+from megascale.report.views.parts import PLACE, Field, Row
 
 PART_NAMES = {
     "dcn_stall_ms": "DCN stall",
@@ -15,41 +15,99 @@ PART_NAMES = {
     "compute_ms": "compute",
     "idle_ms": "idle",
 }
-_PLACE = (Field("host", "host"), Field("core", "core", str))
-_FINDINGS_SHOWN, _ICI_BESIDE_DCN = 3, 3
+_FINDINGS_SHOWN = 3
+_BESIDE_DCN = 3  # rows of each in-slice table, when DCN or a host is what matters
+_CATEGORIES_SHOWN = 5
+_INTERRUPTIONS_SHOWN = 3
+_DCN_IS_FINE = ("healthy", "no_dcn")
+_IN_SLICE_FINDINGS = (
+    *("rematerialization", "copies", "slow_matmuls", "dominant_kernel"),
+    *("ici_late_chip", "exposed_ici_gathers", "many_small_ici_collectives", "slow_ici_rate"),
+)
+_TONES = {"healthy": "good", "no_dcn": "neutral", "undetermined": "neutral"}
 
 
 def view(document: dict[str, Any], top: int | None) -> list[Block]:
+    findings = document["findings"]
+    dcn, inside = collectives(document, top), _inside_a_slice(document, top)
+    if document["verdict"]["kind"] in _DCN_IS_FINE:
+        tables = [*inside, *dcn]
+    else:  # what the verdict is about comes first, even if some compute costs more
+        findings = sorted(findings, key=lambda finding: finding["kind"] in _IN_SLICE_FINDINGS)
+        tables = [*dcn, *inside]
     return [
         *answer(document),
-        *parts.findings(document["findings"], top and _FINDINGS_SHOWN),
-        *collectives(document, top),
-        *ici(document, top and (min(top, _ICI_BESIDE_DCN) if document["collectives"] else top)),
+        *parts.findings(findings, top and _FINDINGS_SHOWN),
+        *tables,
         *parts.problems(document["problems"], top is None),
-        *_verification(document.get("verify")),
+        *_verification(document.get("verify"), top),
     ]
 
 
+def _inside_a_slice(document: dict[str, Any], top: int | None) -> list[Block]:
+    if top and document["verdict"]["kind"] not in _DCN_IS_FINE:
+        top = min(top, _BESIDE_DCN)
+        blocks = ops.scopes(document, top)
+    else:
+        categories = ops.categories(document, top and min(top, _CATEGORIES_SHOWN))
+        blocks = [*ops.scopes(document, top), *ops.passes(document), *categories]
+    by_place = document["ici"] and "host" in document["ici"][0]
+    if by_place or not top:
+        return [*blocks, *ops.ici_ops(document, top)]
+    return [*blocks, *ops.ici_groups(document, min(top, _CATEGORIES_SHOWN))]
+
+
 def answer(document: dict[str, Any]) -> list[Block]:
-    verdict, step, capture = document["verdict"], document["step"], document["capture"]
-    tone = {"healthy": "good", "no_dcn": "neutral", "undetermined": "neutral"}.get(
-        verdict["kind"], "bad"
-    )
+    """The bottleneck leads, unless the verdict blames DCN or a host."""
+    verdict, bottleneck = document["verdict"], document["bottleneck"]
+    tone = _TONES.get(verdict["kind"], "bad")
     blocks: list[Block] = [Lead(f"Verdict: {words(verdict['kind'])}", verdict["message"], tone)]
     if verdict["untested"]:
         names = listing([words(kind) for kind in verdict["untested"]], 8)
         blocks.append(Paragraph(f"This capture can't test for: {names}.", quiet=True))
-    where = (
-        f"{count(len(capture['hosts']), 'host')} of {capture['device_type'] or 'an unnamed chip'}"
-    )
+    if not bottleneck:
+        return [*blocks, *_step(document)]
+    if verdict["kind"] in _DCN_IS_FINE or not document["collectives"]:
+        part = PART_NAMES[f"{bottleneck['part']}_ms"]
+        return [Lead(f"Bottleneck: {part}", bottleneck["message"]), *blocks, *_step(document)]
+    return [*blocks, *_step(document), Paragraph(bottleneck["message"])]
+
+
+def _step(document: dict[str, Any]) -> list[Block]:
+    step, capture = document["step"], document["capture"]
+    chip = capture["device_type"] or "an unnamed chip"
+    where = f"{count(len(capture['hosts']), 'host')} of {chip}"
     if not step:
-        return [*blocks, Paragraph(f"{where}.")]
+        return [Paragraph(f"The capture has {where}.")]
     keys = {"step_ms": "step", **PART_NAMES}
     shares = {f"{key}_shown": percent(step[key] / (step["step_ms"] or 1)) for key in keys}
     rows = [step | {"unit": "ms"}, step | shares | {"unit": "share"}]
     fields = [Field("unit", ""), *(Field(key, name, number) for key, name in keys.items())]
-    heading = f"Mean of {count(step['count'], 'step')} of {step['module']} on {where}"
-    return [*blocks, Heading(heading), parts.table(rows, fields)]
+    steps = count(step["count"], "run" if step["basis"] == "run" else "step")
+    blocks: list[Block] = [
+        Heading(f"Mean of {steps} of {step['module']} on {where}"),
+        parts.table(rows, fields),
+    ]
+    if (step["barrier_ms"] or 0) >= 0.005 * step["step_ms"] > 0:
+        said = (
+            f"Of the idle time, {ms(step['barrier_ms'])} is a wait for other cores (barrier-cores)."
+        )
+        blocks.append(Paragraph(said))
+    if found := document["interruptions"]:
+        named = listing([_interruption(each) for each in found], _INTERRUPTIONS_SHOWN)
+        blocks.append(Paragraph(f"Left out of the step: {named}."))
+    return [*blocks, *ops.utilization(document)]
+
+
+def _interruption(found: Row) -> str:
+    length = ms(found["duration_ms"])
+    what = {
+        "pause": f"a pause of {length}",
+        "module": f"{length} of {listing(found['modules'])}",
+        "long_run": f"a long run of {length}",
+    }[found["kind"]]
+    hosts = found["hosts"][0] if len(found["hosts"]) == 1 else count(len(found["hosts"]), "host")
+    return f"{what} at {ms(found['start_ms'])} on {hosts}"
 
 
 def collective_rows(document: dict[str, Any]) -> list[Row]:
@@ -63,7 +121,7 @@ def collective_rows(document: dict[str, Any]) -> list[Row]:
 def collective_fields(capture: Row) -> list[Field]:
     return [
         Field("label", "collective"),
-        *_PLACE,
+        *PLACE,
         Field("transfer_type", "type", optional=4),
         Field("bytes", "bytes", size, 2),
         Field("occurrences", "count", times, 1),
@@ -103,28 +161,12 @@ def link_check(rows: list[Row], capture: Row) -> list[Block]:
     return blocks + parts.link_note(capture)
 
 
-def ici(document: dict[str, Any], top: int | None) -> list[Block]:
-    rows = parts.named(document["ici"])
-    if not rows:
-        return []
-    fields = [Field("label", "op"), *_PLACE, Field("kind", "kind")]
-    fields += [Field("occurrences", "count", times), Field("total_ms", "total", "{:,.3f}".format)]
-    blocks: list[Block] = [
-        Heading("In-slice (ICI) collectives (ms, means for a core)"),
-        parts.table(rows[:top], fields),
-    ]
-    if rest := rows[top:] if top else []:
-        total = sum(row["total_ms"] for row in rest)
-        blocks.append(Paragraph(f"{len(rest):,} more, with {ms(total)} between them.", quiet=True))
-    return blocks
-
-
-def _verification(verify: dict[str, Any] | None) -> list[Block]:
+def _verification(verify: dict[str, Any] | None, top: int | None) -> list[Block]:
     if not verify:
         return []
     blocks: list[Block] = [Heading("Beside XProf"), Paragraph(verify["message"])]
-    fields = [Field("host", "host"), Field("name", "collective"), Field("column", "column")]
+    fields = [Field("host", "host"), Field("name", "name"), Field("column", "column")]
     fields += [Field(key, key, "{:,.4f}".format) for key in ("megascale", "xprof")]
     if verify["differences"]:
-        blocks.append(parts.table(verify["differences"], fields))
+        blocks.append(parts.table(verify["differences"][:top], fields))
     return [*blocks, Items([Item(note) for note in verify["notes"]])] if verify["notes"] else blocks

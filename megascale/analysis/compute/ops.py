@@ -1,0 +1,135 @@
+"""The table of every op."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+
+from megascale._common import arrays
+from megascale._common.arrays import MISSING, Array
+from megascale.analysis.compute.roofline import Utilization, find_peaks, rates, utilization
+from megascale.analysis.compute.sums import job_sums
+from megascale.analysis.job import Job
+from megascale.analysis.means import ratio
+from megascale.model.scopes import scope_group
+from megascale.model.tables.identity import OP
+from megascale.model.tables.ops import OPS
+from megascale.model.tables.schema import from_columns
+from megascale.model.tables.summary import STEP_PARTS
+from megascale.model.work import part_of
+
+NO_SCOPE = "(no scope)"
+# Such an op's bytes move while other ops run, so its own time gives no rate.
+_ASYNCHRONOUS = re.compile(r"-(?:start|update|done)\b|^host ")
+_SHORTEST_TIMED_MS = 0.01  # a shorter op's rate is mostly rounding
+
+
+@dataclass(frozen=True)
+class Ops:
+    table: pa.Table  # costliest first
+    utilization: Utilization | None  # None when there is no step
+
+
+def numbers(table: pa.Table, name: str) -> Array:
+    """A numeric column as floats, with NaN for null."""
+    return np.array(table[name].to_pylist(), float)
+
+
+def texts(table: pa.Table, name: str) -> Array:
+    return np.array(table[name].to_pylist(), object)
+
+
+def measure_ops(job: Job) -> Ops:
+    catalog, sums = job_sums(job)
+    name, category, work = (texts(catalog, column) for column in ("name", "category", "work"))
+    part = np.array([part_of(each) for each in work], object)
+    _fit_to_step(job, part, sums["per_step_ms"])
+    flops, accessed, hbm_bytes = (
+        numbers(catalog, c) for c in ("flops", "bytes_accessed", "hbm_bytes")
+    )
+    flops = np.where(sums["stated_flops"] > 0, sums["stated_flops"], flops)
+    for size in (accessed, hbm_bytes):
+        np.copyto(size, sums["stated_bytes"], where=sums["stated_bytes"] > 0)
+    mean_ms = ratio(sums["total_ms"], sums["occurrences"])
+    timed = np.array(
+        [not _ASYNCHRONOUS.search(f"{c} {n}") for c, n in zip(category, name, strict=True)]
+    )
+    matmuls = (work == "matmul") & (mean_ms > _SHORTEST_TIMED_MS) & np.isfinite(flops)
+    peaks = find_peaks(job, (flops[matmuls] / mean_ms[matmuls]).max(initial=0) / 1e9)
+    scope, source = _origins(job, catalog)
+    grouped = cache(scope_group)
+    columns = {
+        **{column: catalog[column] for column in catalog.column_names},
+        **sums,
+        **rates(flops, hbm_bytes, np.where(timed, mean_ms, np.nan), peaks),
+        "part": arrays.strings(part.tolist()),
+        "pass": arrays.strings(_passes(texts(catalog, "pass"), scope).tolist()),
+        "scope": arrays.strings(scope.tolist()),
+        "source": arrays.strings(source.tolist()),
+        "scope_group": arrays.strings(
+            [grouped(s or "") or f"{NO_SCOPE} {c}" for s, c in zip(scope, category, strict=True)]
+        ),
+        "mean_ms": mean_ms,
+        "flops": _whole(flops),
+        "bytes_accessed": _whole(accessed),
+        "hbm_bytes": _whole(hbm_bytes),
+    }
+    table = arrays.sorted_by(from_columns(OPS, columns), sums["total_ms"])
+    if not job.step:
+        return Ops(table, None)
+    costs = sums | {
+        # A kernel's author states its cost, and real ones state several times what a chip can do.
+        "flops": _at_most(flops, work == "kernel", mean_ms * peaks.tflop_per_s * 1e9),
+        "hbm_bytes": _at_most(hbm_bytes, work == "kernel", mean_ms * peaks.hbm_gb_per_s * 1e6),
+        "is_compute": part == "compute",
+        "lacks_cost": lacks_cost(part, work, flops),
+    }
+    return Ops(table, utilization(costs, job.step.step_ms, peaks))
+
+
+def _at_most(cost: Array, chosen: Array, limit: Array) -> Array:
+    return np.where(chosen & (cost > limit), limit, cost)
+
+
+def lacks_cost(part: Array, work: Array, flops: Array) -> Array:
+    """Which ops do work of unknown size. A loop's work is known: it is that of the ops inside."""
+    return (part == "compute") & (work != "control") & np.isnan(flops)
+
+
+def _fit_to_step(job: Job, part: Array, per_step_ms: Array) -> None:
+    """Scale each part's ops to sum to that part of the step.
+
+    An op's time is a mean over all whole runs of its module, and the step may leave some out.
+    """
+    for name in STEP_PARTS[:-1] if job.step else ():
+        if total_ms := per_step_ms[part == name].sum():
+            per_step_ms[part == name] *= getattr(job.step, f"{name}_ms") / total_ms
+
+
+def _origins(job: Job, catalog: pa.Table) -> tuple[Array, Array]:
+    """Each op's scope and source. A collective's op that has none takes its collective's."""
+    scope, source = texts(catalog, "scope"), texts(catalog, "source")
+    ici_ops = {id(host.op_catalog): host.ici_ops for host in job.hosts}
+    by_op = {op.key: op for ops in ici_ops.values() for op in ops} | {
+        (c.module, c.program_id, name): c
+        for c in job.collectives
+        for name in (c.send_op, c.recv_op)
+    }
+    for row, key in enumerate(zip(*(catalog[field.name].to_pylist() for field in OP), strict=True)):
+        if not scope[row] and key in by_op:
+            scope[row], source[row] = by_op[key].scope or None, by_op[key].source or None
+    return scope, source
+
+
+def _passes(found: Array, scope: Array) -> Array:
+    """In a capture with no gradient, as in serving, all of the model is a forward pass."""
+    if np.isin(found, ("forward", "backward")).any():
+        return found
+    return np.where((found == "other") & scope.astype(bool), "forward", found)
+
+
+def _whole(values: Array) -> Array:
+    fits = np.abs(values) < 2**63  # and so is not NaN
+    return np.where(fits, np.rint(np.where(fits, values, 0)).astype(np.int64), MISSING)

@@ -1,0 +1,73 @@
+"""Add up the hosts' sums for each op, over the whole capture and for one step."""
+
+import numpy as np
+import pyarrow as pa
+
+from megascale._common import arrays
+from megascale._common.arrays import Array, Columns
+from megascale.analysis.job import Job, step_of
+from megascale.analysis.means import ratio
+from megascale.model.op_catalog import decode_catalog
+from megascale.model.tables.identity import OP
+
+
+def job_sums(job: Job) -> tuple[pa.Table, Columns]:
+    """The catalog of every op that any host ran, and each op's sums as means over cores."""
+    catalog, places = _join_catalogs([host.op_catalog for host in job.hosts])
+    program_codes: dict[tuple, int] = {}
+    keys = zip(catalog["module"].to_pylist(), catalog["program_id"].to_pylist(), strict=True)
+    program = np.array([program_codes.setdefault(key, len(program_codes)) for key in keys])
+    names = ("occurrences", "self_ps", "per_step", "per_step_ps", "flops", "bytes_accessed")
+    sums = {name: np.zeros(catalog.num_rows) for name in names}
+    for index, host in enumerate(job.hosts):
+        own, kernels, place = (
+            host.tables["ops"],
+            host.tables["kernel_costs"],
+            places[host.op_catalog],
+        )
+        runs = np.zeros(len(program_codes))
+        for ran, count in zip(host.programs, _runs_per_step(job, index).tolist(), strict=True):
+            if (ran.module, ran.program_id) in program_codes:
+                runs[program_codes[ran.module, ran.program_id]] = count
+        sums["occurrences"][place] += own["occurrences"]
+        sums["self_ps"][place] += own["self_ps"]
+        sums["per_step"][place] += own["run_occurrences"] * runs[program[place]]
+        sums["per_step_ps"][place] += own["run_ps"] * runs[program[place]]
+        for cost in ("flops", "bytes_accessed"):
+            sums[cost][place[kernels["op"]]] += kernels[cost]
+    cores = sum(len(host.cores) for host in job.hosts)
+    stepping_cores = len(job.stepping_cores) or np.nan
+    return catalog, {
+        "occurrences": sums["occurrences"] / cores,
+        "total_ms": sums["self_ps"] / cores / 1e9,
+        "per_step": sums["per_step"] / stepping_cores,
+        "per_step_ms": sums["per_step_ps"] / stepping_cores / 1e9,
+        # The mean cost of a kernel whose events state it; 0 for every other op.
+        "stated_flops": ratio(sums["flops"], sums["occurrences"]),
+        "stated_bytes": ratio(sums["bytes_accessed"], sums["occurrences"]),
+    }
+
+
+def _join_catalogs(texts: list[str]) -> tuple[pa.Table, dict[str, Array]]:
+    """One catalog, and for each distinct text the place of its ops in it."""
+    rows: dict[tuple, int] = {}
+    parts, places = [], {}
+    for text in dict.fromkeys(texts):
+        catalog, known = decode_catalog(text), len(rows)
+        keys = zip(*(catalog[field.name].to_pylist() for field in OP), strict=True)
+        places[text] = np.array([rows.setdefault(key, len(rows)) for key in keys], np.int64)
+        distinct, first = np.unique(places[text], return_index=True)
+        parts.append(catalog.take(arrays.to_arrow(first[distinct >= known])))
+    return pa.concat_tables(parts).combine_chunks(), places
+
+
+def _runs_per_step(job: Job, host: int) -> Array:
+    """How often each of the host's programs runs in a step, on the cores that run it at all."""
+    runs, size = job.hosts[host].tables["runs"], len(job.hosts[host].programs)
+    in_steps, steps = np.zeros(size), np.zeros(size)
+    for core, rows in arrays.groups(runs["core"]).items():
+        own, program = job.core_steps(host, core), runs["program"][rows]
+        inside = step_of(runs["start_ps"][rows], own) >= 0
+        in_steps += np.bincount(program[inside], minlength=size)
+        steps[np.unique(program)] += arrays.rows_of(own)
+    return in_steps / np.maximum(steps, 1)

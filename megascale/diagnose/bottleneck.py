@@ -1,0 +1,88 @@
+"""Name the largest part of the step, and what is behind it."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from megascale._common.units import listing, ms, percent
+from megascale.analysis.compute.ops import NO_SCOPE
+from megascale.analysis.job import Job
+from megascale.analysis.steps import Step
+from megascale.model.scopes import short_scope
+from megascale.model.tables.summary import STEP_PARTS
+
+_PART_NAMES = {
+    "dcn_stall": "Waiting on DCN",
+    "host_transfer": "Waiting on host transfers",
+    "ici": "Waiting on in-slice (ICI) collectives",
+    "compute": "Compute",
+    "idle": "Idle time",
+}
+_HOST_WORK = {"offload": "host offload", "callback": "host callbacks"}
+_MOST_CONTRIBUTORS = 3
+_WORTH_NAMING = 0.03  # of the part
+
+
+@dataclass(frozen=True)
+class Contributor:
+    name: str
+    per_step_ms: float
+    share: float  # of the step
+
+
+@dataclass(frozen=True)
+class Bottleneck:
+    part: str
+    share: float
+    per_step_ms: float
+    message: str
+    contributors: list[Contributor]
+
+
+def find_bottleneck(job: Job, ops: pa.Table) -> Bottleneck | None:
+    """None when the capture holds no step."""
+    step = job.step
+    if not step or not step.step_ms:
+        return None
+    part = max(STEP_PARTS, key=lambda name: getattr(step, f"{name}_ms"))
+    part_ms, subject = getattr(step, f"{part}_ms"), _PART_NAMES[part]
+    columns = ("name", "part", "work", "scope_group", "per_step_ms")
+    rows = [row for row in ops.select(columns).to_pylist() if row["part"] == part]
+    if part == "host_transfer" and len(kinds := {r["work"] for r in rows if r["per_step_ms"]}) == 1:
+        subject = f"Waiting on {_HOST_WORK[kinds.pop()]}"
+    times = _idle_causes(job, step) if part == "idle" else _by_scope_or_op(rows)
+    ranked = sorted(times.items(), key=lambda item: -item[1])[:_MOST_CONTRIBUTORS]
+    contributors = [
+        Contributor(name, time_ms, time_ms / step.step_ms)
+        for name, time_ms in ranked
+        if time_ms >= _WORTH_NAMING * part_ms
+    ]
+    share = part_ms / step.step_ms
+    message = f"{subject} takes {ms(part_ms)}, {percent(share)} of the {ms(step.step_ms)} step."
+    if part == "compute" and any(host.compute_is_merged for host in job.hosts):
+        return Bottleneck(
+            part, share, part_ms, f"{message} This fixture doesn't say which ops.", []
+        )
+    if contributors:
+        named = [f"{short_scope(c.name)} ({percent(c.share)})" for c in contributors]
+        message += f" The most goes to {listing(named)}."
+    return Bottleneck(part, share, part_ms, message, contributors)
+
+
+def _by_scope_or_op(rows: list[dict]) -> dict[str, float]:
+    """Time by scope. An op with no scope goes by its own name."""
+    times: dict[str, float] = {}
+    for row in rows:
+        name = row["name"] if row["scope_group"].startswith(NO_SCOPE) else row["scope_group"]
+        times[name] = times.get(name, 0) + row["per_step_ms"]
+    return times
+
+
+def _idle_causes(job: Job, step: Step) -> dict[str, float]:
+    barrier_ms = step.barrier_ms or 0.0
+    launch_ms = float(job.steps["launch_gap_ps"].mean()) / 1e9
+    return {
+        "waiting for the host to launch a module": launch_ms,
+        "waiting for other cores in barrier-cores": barrier_ms,
+        "gaps between ops": step.idle_ms - launch_ms - barrier_ms,
+    }

@@ -1,0 +1,147 @@
+"""Findings about the ops that a core runs: wasted, slow or dominant compute, and host transfers."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from megascale._common.text import count
+from megascale._common.units import listing, ms, number, percent, size
+from megascale.analysis.compute.ops import NO_SCOPE
+from megascale.analysis.steps import MATERIAL, Step
+from megascale.diagnose.findings.finding import Finding, finding
+from megascale.diagnose.in_slice import InSlice
+from megascale.model.scopes import short_scope
+
+Row = dict[str, Any]
+_FAR_BELOW = 0.35  # of the roofline
+_WITHIN_REACH = 0.7  # of the roofline: what well-shaped matmuls reach in real training runs
+_DOMINANT = 0.2  # of the step, for one kernel
+_HOST_WORTH_NAMING = MATERIAL / 2  # of the step
+
+
+def find(inside: InSlice, step: Step) -> Iterator[Finding]:
+    rows = [row for row in inside.ops.table.to_pylist() if row["per_step_ms"]]
+    compute = [row for row in rows if row["part"] == "compute"]
+    for found in (_rematerialization(compute), _copies(compute), _slow_matmuls(compute)):
+        if found and (found.cost_ms or 0) >= MATERIAL * step.step_ms:
+            yield found
+    yield from _dominant_kernel(compute, step)
+    yield from _host_transfers(inside, rows, step)
+
+
+def time_ms(rows: Sequence[Row]) -> float:
+    return sum(row["per_step_ms"] for row in rows)
+
+
+def by_scope(rows: Sequence[Row]) -> list[tuple[str, list[Row]]]:
+    """The rows of each scope group, costliest group first."""
+    groups: dict[str, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(row["scope_group"], []).append(row)
+    return sorted(groups.items(), key=lambda group: -time_ms(group[1]))
+
+
+def where(rows: Sequence[Row]) -> str:
+    """A sentence that names the costliest scopes, and an op to give to `explain`."""
+    named = [f"{short_scope(name)} ({ms(time_ms(own))})" for name, own in by_scope(rows)[:2]]
+    worst = max(by_scope(rows)[0][1], key=lambda row: row["per_step_ms"])
+    line = f" at {worst['source'].rpartition('/')[2]}" if worst["source"] else ""
+    return f"The most is in {listing(named)}; see {worst['name']}{line}."
+
+
+def _rematerialization(compute: list[Row]) -> Finding | None:
+    rows = [row for row in compute if row["pass"] == "remat"]
+    if not rows:
+        return None
+    said = f"Recomputing values instead of keeping them takes {ms(time_ms(rows))} a step."
+    by_compiler = time_ms([row for row in rows if ".remat" in row["name"]]) > time_ms(rows) / 2
+    variant = "by_compiler" if by_compiler else None
+    return finding("rematerialization", time_ms(rows), f"{said} {where(rows)}", variant=variant)
+
+
+def _copies(compute: list[Row]) -> Finding | None:
+    rows = [row for row in compute if row["work"] == "copy"]
+    if not rows:
+        return None
+    said = (
+        f"Copies, slices and layout changes take {ms(time_ms(rows))} a step, and compute nothing."
+    )
+    return finding("copies", time_ms(rows), f"{said} {where(rows)}")
+
+
+def _slow_matmuls(compute: list[Row]) -> Finding | None:
+    rows = [
+        row
+        for row in compute
+        if row["work"] == "matmul" and 0 < (row["roofline_share"] or 0) < _FAR_BELOW
+    ]
+    if not rows:
+        return None
+    at_roofline_ms = sum(row["per_step_ms"] * row["roofline_share"] for row in rows)
+    said = (
+        f"Matmuls in {count(len(rows), 'op')} take {ms(time_ms(rows))} a step, and reach"
+        f" {percent(at_roofline_ms / time_ms(rows))} of what the chip's peaks allow them. The cost"
+        f" is what {percent(_WITHIN_REACH)} would save."
+    )
+    saved_ms = time_ms(rows) - at_roofline_ms / _WITHIN_REACH
+    return finding("slow_matmuls", saved_ms, f"{said} {where(rows)}")
+
+
+def _dominant_kernel(compute: list[Row], step: Step) -> Iterator[Finding]:
+    # One kernel is called from many scopes, and its name may end in its block sizes.
+    kernels: dict[str, list[Row]] = {}
+    for row in compute:
+        if row["work"] == "kernel":
+            kernels.setdefault(_kernel_name(row), []).append(row)
+    for name, rows in kernels.items():
+        if time_ms(rows) < _DOMINANT * step.step_ms:
+            continue
+        calls = sum(row["per_step"] for row in rows)
+        said = (
+            f"The kernel {name} takes {ms(time_ms(rows))} a step,"
+            f" {percent(time_ms(rows) / step.step_ms)} of it, in {count(round(calls), 'call')}."
+        )
+        if all(row["roofline_share"] for row in rows):
+            share = sum(row["roofline_share"] * row["per_step_ms"] for row in rows) / time_ms(rows)
+            said += f" By the cost that it states, it reaches {percent(share)} of the roofline"
+            said += ", so that cost is too high." if share > 1 else "."
+        elif not any(row["flops"] for row in rows):
+            said += " It states no cost, so how near it is to the roofline is unknown."
+        worst = max(rows, key=lambda row: row["per_step_ms"])
+        yield finding("dominant_kernel", time_ms(rows), f"{said} See {worst['name']}.")
+
+
+def _kernel_name(row: Row) -> str:
+    if row["scope_group"].startswith(NO_SCOPE) or not row["scope_group"].endswith("/pallas_call"):
+        return re.sub(r"[._\d]+$", "", row["name"]) or row["name"]
+    return row["scope_group"].split("/")[-2].rstrip("_*-")
+
+
+def _host_transfers(inside: InSlice, rows: list[Row], step: Step) -> Iterator[Finding]:
+    # A callback may run on one core of a slice while the others wait, so take the worst core.
+    job = inside.job
+    worst_ms = max(job.core_steps(*c)["host_transfer_ps"].mean() for c in job.stepping_cores) / 1e9
+    every = [row for row in rows if row["part"] == "host_transfer"]
+    for work in ("offload", "callback"):
+        own = [row for row in every if row["work"] == work]
+        cost_ms = worst_ms * time_ms(own) / time_ms(every) if own else 0
+        if cost_ms < _HOST_WORTH_NAMING * step.step_ms:
+            continue
+        ranked = sorted(own, key=lambda row: -row["per_step_ms"])
+        subject = "Host offload holds" if work == "offload" else "Host callbacks hold"
+        names = listing([row["name"] for row in ranked])
+        said = f"{subject} a core for up to {ms(cost_ms)} a step, in {names}."
+        if work == "offload":
+            said += _offloaded_bytes(own, step)
+        yield finding("host_transfers", cost_ms, said, variant=work)
+
+
+def _offloaded_bytes(rows: list[Row], step: Step) -> str:
+    done = [row for row in rows if row["category"] == "copy-done"]
+    if not done or any(row["bytes_accessed"] is None for row in done):
+        return ""
+    moved = sum(row["bytes_accessed"] * row["per_step"] for row in done)
+    return (
+        f" Its copies move {size(moved)} a step to and from the host's memory, at"
+        f" {number(moved / step.step_ms / 1e6)} GB/s over the step."
+    )
