@@ -7,7 +7,7 @@ from typing import NamedTuple
 from megascale._common.errors import InputError
 from megascale._common.units import listing, ms, number, percent, size
 from megascale.diagnose.mistakes import CompiledStep, mistakes_since, workload_growth
-from megascale.diagnose.mistakes.alone import LEAST_BYTES
+from megascale.diagnose.mistakes.changed import LEAST_RISE_BYTES
 from megascale.gates import collectives, dump_baseline
 from megascale.gates.gate import Document, Measure, Row, dcn_measures, gate, relative_change
 
@@ -32,9 +32,9 @@ _GATED = {
     "dcn_bytes": _Figure("DCN bytes a step", "DCN bytes", "every collective's size"),
     "host_dcn_bytes": _Figure("The busiest host's DCN bytes", "a host's DCN bytes", _CHIP),
     "ici_bytes": _Figure(
-        "ICI bytes a step", "ICI bytes", "a known length for every loop", size, LEAST_BYTES
+        "ICI bytes a step", "ICI bytes", "a known length for every loop", size, LEAST_RISE_BYTES
     ),
-    "hbm_bytes": _Figure("HBM use", "HBM", _REPORT, size, LEAST_BYTES),
+    "hbm_bytes": _Figure("HBM use", "HBM", _REPORT, size, LEAST_RISE_BYTES),
 }
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from megascale._common.archives import is_archive
 from megascale._common.errors import InputError
 from megascale._common.streams import decompressed, foreign
 from megascale._common.text import decode
@@ -139,6 +140,9 @@ def _content(file: Path) -> bytes:
 
 def read_module(file: Path) -> Module:
     data = _content(file)
+    if is_archive(data[:512]):  # its first module would be read as text, and may not be the step
+        remedy = "If it holds an HLO dump, unpack it and give the folder."
+        raise InputError(file, "this is an archive", remedy, "unsupported_file")
     module = proto.parse_module(data)
     if not module and b"\x12" not in data[:256]:  # a damaged proto may hold what looks like text
         module = text.parse_module(decode(data), file.name)

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import json
 import lzma
+import shutil
 import sys
 from dataclasses import dataclass
 from itertools import product
@@ -108,6 +109,13 @@ def test_a_compile_that_stopped_is_not_replaced_by_a_helper_module(tmp_path):
     (tmp_path / "module_0001.jit_add.after_optimizations.txt").write_text(helper)
     assert "unfinished_compile" in [p.kind for p in megascale.analyze_hlo(tmp_path).problems]
     assert not megascale.check(tmp_path, max_bytes_per_step="1GB").passed
+
+
+def test_an_archive_is_not_read_as_its_first_module(tmp_path):
+    (tmp_path / "dump").mkdir()
+    archive = shutil.make_archive(tmp_path / "packed", "gztar", write(tmp_path / "dump"))
+    with pytest.raises(megascale.InputError, match="unpack it"):
+        megascale.analyze_hlo(archive)
 
 
 def test_an_older_report_of_all_spaces_together_gives_no_hbm():

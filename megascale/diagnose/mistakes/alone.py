@@ -21,9 +21,10 @@ from megascale.diagnose.mistakes.step import (
     width_bytes,
 )
 
-LEAST_BYTES = 1 << 20  # a step: nobody would change a program to save less
+_LEAST_BYTES = 1 << 20  # a step: nobody would change a program to save less
 # With no base, name only what takes this share of the step's DCN bytes or of its HBM.
 _LEAST_SHARE = 0.2
+_LEAST_WEIGHTS_SHARE = 0.05  # lower, since such weights also add to their gradients' bytes
 _USUAL_WIDTH_BYTES = 2  # bfloat16
 
 
@@ -38,9 +39,9 @@ def diagnose_dump(estimate: DumpEstimate, sharding: Sharding) -> EstimateDiagnos
             "buffers": sharding.buffers.to_pylist(),
         }
     )
-    least_bytes = max(_LEAST_SHARE * sent(step.dcn), LEAST_BYTES)
+    least_bytes = max(_LEAST_SHARE * sent(step.dcn), _LEAST_BYTES)
     found = [
-        weights_over_dcn(step, least_bytes),
+        weights_over_dcn(step, max(_LEAST_WEIGHTS_SHARE * sent(step.dcn), _LEAST_BYTES)),
         repeated_reduction(step, least_bytes),
         _wide_reductions(step, least_bytes),
         _memory(step),
@@ -78,7 +79,7 @@ def weights_over_dcn(
         variant = "mesh_order"
         advice = (
             " This saves no HBM, because one slice has a device for every shard. The axes of the"
-            " mesh are probably in the wrong order."
+            " mesh may be in the wrong order."
         )
     else:
         variant, advice = None, _price_of_a_copy_in_each_slice(step, shards)
@@ -154,7 +155,7 @@ def _memory(step: CompiledStep) -> Finding | None:
     if not hbm:
         return None
     said = f"The step needs {hbm_against_capacity(step)}."
-    if step.footprint.get("gathered_bytes", 0) >= max(_LEAST_SHARE * hbm, LEAST_BYTES):
+    if step.footprint.get("gathered_bytes", 0) >= max(_LEAST_SHARE * hbm, _LEAST_BYTES):
         return finding("more_hbm", None, f"{said} {gathered_sentence(step)}", variant="gathered")
     if capacity and hbm > capacity:
         return finding("more_hbm", None, f"{said} {buffers_sentence('Its', step.buffers)}".strip())

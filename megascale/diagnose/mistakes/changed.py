@@ -7,7 +7,6 @@ from typing import NamedTuple
 from megascale._common.units import size
 from megascale.diagnose.findings.finding import Finding, finding
 from megascale.diagnose.mistakes import alone
-from megascale.diagnose.mistakes.alone import LEAST_BYTES
 from megascale.diagnose.mistakes.step import (
     CompiledStep,
     Row,
@@ -18,6 +17,8 @@ from megascale.diagnose.mistakes.step import (
     width_bytes,
 )
 
+# A new counter or metric adds a few padded scalars, which is a large share of next to nothing.
+LEAST_RISE_BYTES = 16 << 10
 # HBM and ICI bytes don't grow exactly as the work does, so up to this much faster is no mistake.
 _GROWTH_MARGIN = 1.25
 
@@ -64,7 +65,7 @@ def mistakes_since(base: CompiledStep, new: CompiledStep, threshold: float) -> l
 class _Change:
     def __init__(self, base: CompiledStep, new: CompiledStep, threshold: float):
         self.base, self.new, self.threshold = base, new, threshold
-        self.least_dcn_bytes = max(threshold * sent(base.dcn), LEAST_BYTES)
+        self.least_dcn_bytes = max(threshold * sent(base.dcn), LEAST_RISE_BYTES)
         growth = workload_growth(base, new)
         self.model_growth = max(growth.model, 1)
         more_work = max(growth.batch, 1) * self.model_growth
@@ -121,7 +122,7 @@ class _Change:
             ("over ICI", "ici_ms", self.base.ici, self.new.ici),
         ):
             widened = _widened(old, now)
-            if widened and widened.added_bytes > max(self.threshold * sent(old), LEAST_BYTES):
+            if widened and widened.added_bytes > max(self.threshold * sent(old), LEAST_RISE_BYTES):
                 sentences.append(
                     f"Data that was sent {network} as {widened.was} is now sent as {widened.now},"
                     f" which adds {size(widened.added_bytes)} a step to the base's"
@@ -136,7 +137,7 @@ class _Change:
 
     def _is_beyond(self, old: float, now: float, growth: float) -> bool:
         """Whether bytes rose by more than the threshold, on top of an expected `growth`."""
-        return now - old * growth > max(self.threshold * old, LEAST_BYTES)
+        return now - old * growth > max(self.threshold * old, LEAST_RISE_BYTES)
 
     def more_hbm(self) -> Finding | None:
         old, now = self.base.step.get("hbm_bytes"), self.new.step.get("hbm_bytes")

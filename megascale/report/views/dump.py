@@ -32,8 +32,12 @@ def view(document: dict[str, Any], top: int | None) -> list[Block]:
 def _answer(document: dict[str, Any]) -> list[Block]:
     step, verdict = document["step"], document["verdict"]
     label = f"Estimate, not a measurement: {words(verdict['kind'])}"
+    lead = Lead(label, verdict["message"], _TONES.get(verdict["kind"], "bad"))
+    if step["hbm_capacity_bytes"] and (step["hbm_high_bytes"] or 0) > step["hbm_capacity_bytes"]:
+        fits = "may not fit" if step["hbm_bytes"] is None else "does not fit"
+        lead = Lead(f"{label}, but it {fits} in HBM", lead.text, "bad")
     blocks: list[Block] = [
-        Lead(label, verdict["message"], _TONES.get(verdict["kind"], "bad")),
+        lead,
         Heading(f"Estimated step of {step['module']}{_hardware(document)}"),
     ]
     if step["parts"]:
@@ -50,12 +54,13 @@ def _answer(document: dict[str, Any]) -> list[Block]:
 
 def _hardware(document: dict[str, Any]) -> str:
     step, capture = document["step"], document["capture"]
+    if not capture["chip"] and not document["collectives"]:  # it may not be for TPUs at all
+        return ""
     said = f" on {count(step['slices'], 'slice')}"
     devices = document["footprint"]["devices_per_slice"]
-    if devices:
-        said += f" of {devices:,} {capture['chip'] or 'unnamed'} devices"
-    elif capture["chip"]:
-        said += f" of {capture['chip']}"
+    if devices or capture["chip"]:
+        named = filter(None, (devices and f"{devices:,}", capture["chip"]))
+        said += f" of {' '.join(map(str, named))} devices"
     return said if step["batch"] == 1 else f"{said}, at {step['batch']:g} times the batch"
 
 
@@ -75,7 +80,7 @@ def _traffic(step: Row) -> str:
 
     inside = f"{amount('ici_bytes')} inside its slice (ICI)"
     if step["dcn_bytes"] == 0:
-        return f"Nothing crosses slices, and a device sends {inside}."
+        return f"A device sends {inside}."
     said = f"The busiest device sends {amount('dcn_bytes')} to other slices (DCN) and {inside}"
     if step["host_dcn_bytes"]:
         said += f"; the busiest host sends {size(step['host_dcn_bytes'])} over DCN"

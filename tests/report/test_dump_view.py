@@ -1,0 +1,51 @@
+"""What `megascale hlo` shows, and its plot."""
+
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+import megascale
+from megascale.cli.inspect import hlo
+from megascale.report import terminal, views
+
+LLAMA = Path(__file__).parents[2] / "sample_profiles/dumps/llama"
+
+
+@pytest.fixture(scope="module")
+def estimate():
+    return megascale.analyze_hlo(LLAMA)
+
+
+def test_the_answer_comes_first_and_fits_80_columns(estimate):
+    lines = terminal.render(views.view(estimate.to_dict()), 80).splitlines()
+    assert max(map(len, lines)) <= 80
+    assert lines[0].startswith("Estimate, not a measurement")
+    first_screen = " ".join(lines[:16])
+    for fact in ("2 slices of 16 v5e devices", "151 MB", "605 MB", "4.42 GB"):
+        assert fact in first_screen
+    assert any("bf16[4,16,2048,2048]" in line and "compile_mistakes.py:" in line for line in lines)
+
+
+def test_the_plot_draws_the_step_and_its_efficiency(estimate):
+    step, efficiency = estimate.plot.scaling().axes
+    assert list(step.lines[0].get_ydata()) == [row["step_ms"] for row in estimate.scaling]
+    assert list(efficiency.lines[0].get_ydata()) == [row["efficiency"] for row in estimate.scaling]
+    assert f"{estimate.least_batch:g} times the compiled batch" in step.get_xlabel()
+
+
+def test_a_batch_that_may_not_fit_is_said_at_the_top():
+    shown = CliRunner().invoke(hlo, [str(LLAMA), "--slices", "4", "--batch", "8"]).output
+    assert "may not fit in HBM" in shown.splitlines()[0]
+    assert "sends 227 MB to other slices" in " ".join(shown.split())
+
+
+def test_hbm_at_twice_the_batch_is_near_the_compilers_and_not_under_it():
+    step = megascale.analyze_hlo(LLAMA, batch=2).step
+    assert step["hbm_bytes"] is None
+    assert 1 <= step["hbm_high_bytes"] / 7534812160 < 1.1  # the same program, compiled so
+
+
+def test_a_result_that_can_not_be_scaled_is_refused(estimate):
+    with pytest.raises(megascale.InputError, match="--slices needs an HLO dump"):
+        megascale.check(estimate, slices=8, max_step_ms=1e6)
