@@ -202,7 +202,7 @@ class _SidecarReader:
         if not file:
             return None
         try:
-            return parse(decode(_content(file)))
+            return parse("\n".join(decode(_content(file)).splitlines()))
         except InputError as error:
             self._skipped.append(error)
         except ValueError as error:
