@@ -27,11 +27,14 @@ _NOT_PROGRESS = re.compile(
     re.IGNORECASE,
 )
 _LEVEL_WORD = re.compile(r"\b(INFO|DEBUG|WARN(?:ING)?|ERROR|CRITICAL|FATAL)\b")
+_FINISHED = re.compile(
+    r"(?:training|run|job) (?:is )?(?:finished|complete)|(?:finished|completed?) training"
+    r"|^done\b|exit[_ ]?(?:code|status)[ =:]+0\b",
+    re.IGNORECASE,
+)
 _RECOVERY = re.compile(
-    r"retry(?:ing)?\b|will retry|succe(?:ss|eded)|recovered|continuing"
-    r"|falling back|skipping|ignoring|reconnect|resum(?:ed|ing)"
-    r"|(?:training|run|job) (?:is )?(?:finished|complete)|^done\b"
-    r"|exit[_ ]?(?:code|status)[ =:]+0\b",
+    r"retry(?:ing)?\b|succe(?:ss|eded)|recovered|continuing|falling back|skipping|ignoring"
+    rf"|reconnect|resum(?:ed|ing)|{_FINISHED.pattern}",
     re.IGNORECASE,
 )
 _GIVING_UP = re.compile(
@@ -55,6 +58,10 @@ def step_of(record: Record) -> str | None:
     if not step or _NOT_PROGRESS.search(record.text, 0, 400) or level(record) in ("E", "F"):
         return None
     return step[1] or step[2]
+
+
+def says_finished(record: Record) -> bool:
+    return bool(_FINISHED.search(record.text, 0, 400))
 
 
 @dataclass

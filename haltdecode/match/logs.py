@@ -59,9 +59,9 @@ class LogReader:
             source.wrapper_hosts.update(filter(None, (event.wrapper.host for event in found)))
         if folder.is_over_limit:
             message = (
-                f"it has over {limits.MAX_DISTINCT_FAULTS} different faults of one kind on "
-                "a host, or "
-                f"over {limits.MAX_HOSTS:,} hosts. The rest are counted with the last."
+                f"it has over {limits.MAX_DISTINCT_FAULTS} different faults of one kind on a host, "
+                f"over {limits.MAX_HOSTS:,} hosts, or too many separate repeats of a fault. "
+                "The rest are counted with the last."
             )
             readings.problems.append(Problem("over_limit", source.name, message))
 
@@ -83,4 +83,4 @@ def _may_be_handled(entry: Entry | None) -> bool:
     if not entry or entry.scenario:
         return False
     is_of_program = entry.severity == "application" and entry.kind.startswith(("xla.", "gpu."))
-    return is_of_program or entry.kind == "job.peer_lost"
+    return is_of_program or entry.can_be_handled

@@ -135,7 +135,7 @@ class Shapes:
                 fate = "unclear" if after.has_another_error else "fatal"
                 return self._event("job:status", fields, record, [record], fate)
             return None
-        if raised := tracebacks.read(lines.later(record)):
+        if raised := tracebacks.read(record, lines.later(record)):
             return self._exception(lines, record, raised)
         return None
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
 from haltdecode.match.aftermath import Aftermath, level, step_of
@@ -14,10 +14,11 @@ _MAX_LINES = 4000
 _MAX_STRAY_LINES = 40  # between two frames: source, local variables and other threads' output
 _MESSAGE_LINES = 40
 _MANY_LINES = 50
+_MAX_PREFIX_CHARS, _LINES_TO_TRY = 200, 600
 
 _MARGIN = re.compile(r"^ *[|│] ?| *│$")  # of an exception group, or of rich's box
 _FRAME = re.compile(
-    r'\s*(?:File "(?P<path>[^"]+)", line (?P<line>\d+)(?:, in (?P<name>\S+))?'
+    r'\s*(?:File "(?P<path>[^"]+)", line (?P<line>\d+)(?:, in (?P<name>[^\s"]+))?'
     r"|(?:File )?(?P<path2>[~/.<]\S*):(?P<line2>\d+),? in (?P<name2>[\w.<>]+)"
     r"|(?P<path3>Cell In ?\[\d+\]), line (?P<line3>\d+)"
     r"|(?P<path4>[~/<]\S+) in (?P<name4>[\w.<>]+)(?:\(|$))"
@@ -83,15 +84,31 @@ def bare_exception(record: Record) -> Raised | None:
     return None if match["type"] == "Error" else Raised(match["type"], match["message"], [record])
 
 
-def read(later: Iterator[Record]) -> list[Raised]:
-    """The exceptions of the traceback whose header comes just before `later`, first cause first."""
+def read(header: Record, later: Iterator[Record]) -> list[Raised]:
+    """The exceptions of the traceback that starts at `header`, with the first cause first."""
     raised: list[Raised] = []
-    records: Iterator[Record] = islice(later, _MAX_LINES)
+    records: Iterator[Record] = _without_prefix(header, islice(later, _MAX_LINES))
     while one := _frames_and_exception(records):
         raised.append(one)
         if not read_message(one, records):
             break
     return raised
+
+
+def _without_prefix(header: Record, later: Iterator[Record]) -> Iterator[Record]:
+    """A launcher that we don't know may put a prefix on each line. The header shows what it is."""
+    prefix = header.text[:_MAX_PREFIX_CHARS].partition("Traceback (most")[0]
+    if not prefix.strip() or prefix == header.text[:_MAX_PREFIX_CHARS]:
+        return later
+    ahead = list(islice(later, _LINES_TO_TRY))
+    # Digits that never change name the worker. Those that do are a clock.
+    for pattern in (re.escape(prefix), re.sub(r"\d+", r"\\d+", re.escape(prefix))):
+        own = re.compile(pattern.removesuffix(r"\ ") + " ?")
+        texts = [own.sub("", record.text, 1) for record in ahead if own.match(record.text)]
+        if any(map(_FRAME.match, texts)) and any(map(_EXCEPTION.fullmatch, texts)):
+            matches = ((record, own.match(record.text)) for record in chain(ahead, later))
+            return (replace(r, text=r.text[match.end() :]) for r, match in matches if match)
+    return chain(ahead, later)
 
 
 def _frames_and_exception(records: Iterator[Record], is_nested: bool = False) -> Raised | None:

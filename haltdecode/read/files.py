@@ -23,7 +23,10 @@ _DOCUMENT_KEY = re.compile(
 )
 _XML = re.compile(rb"\s*<(?=[?!n]).{0,4000}?nvidia_smi_log", re.DOTALL)
 _OWN_HOST = re.compile(rb"^(?:uname: Linux|Running on machine:) ([\w.-]+)", re.MULTILINE)
-_KERNEL = re.compile(rb"^(?:\[ *\d+\.\d{6}\]|kern *:|\d+,\d+,\d+,-)| kernel: |NVRM: ", re.MULTILINE)
+_KERNEL = re.compile(
+    rb"^(?:\[ *\d+\.\d{6}\]|kern *:|\d+,\d+,\d+,-)|[\dZ\]] [\w.-]+ kernel: |NVRM: ", re.MULTILINE
+)
+_NO_BREAK_SPACE = "\xa0".encode()
 _HEAD_LINES = 12
 
 
@@ -105,6 +108,9 @@ class _Reader:
             if gpus:
                 self._opening_table(head, gpus, origin)
             _look_over(source, head)
+            if _NO_BREAK_SPACE in head:  # pasted from a web page, where it would hide keywords
+                chunks = streams.chunks_of(stream)
+                stream = streams.from_chunks(c.replace(_NO_BREAK_SPACE, b" ") for c in chunks)
             self._read_log(source, stream)
 
     def _opening_table(self, head: bytes, header: tables.Header, origin: Origin) -> None:

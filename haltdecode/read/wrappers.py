@@ -45,6 +45,7 @@ _PREFIXES = (
     rf"\[?(?P<level>[IWEF])(?P<year>\d{{4}})?(?P<month>\d\d?)(?P<day>\d\d) {CLOCK} +"
     rf"(?:\d+ )?(?P<header>{_PLACE})\]",
     r"(?P<marker>\[(?:rank|default)(?P<rank>\d{1,7})\]):",  # PyTorch
+    r"(?P<marker>\[\d+,(?P<task>\d{1,7})\])<std(?:out|err)>:",  # mpirun --tag-output
     r" *(?P<marker>(?P<task>0|[1-9]\d{0,6}):)(?= |$)",  # srun --label
     r"(?:<\d+>)?\[ *(?P<uptime>\d{1,12}\.\d+)\]",  # dmesg, in its many forms
     r"\[ *(?:[TC]\d+|\+\d+\.\d+)\]|kern *:\w+ *:",

@@ -6,7 +6,7 @@ import pytest
 
 import haltdecode
 from haltdecode.read import blocks
-from tests.halts.support import glog
+from tests.halts.support import glog, write
 
 TOP = '  File "/app/train.py", line 90, in <module>\n    main()\n'
 FRAME = '  File "/app/train.py", line 41, in load\n    return read(path)\n'
@@ -54,6 +54,10 @@ FATAL = {
     "a group": ("  + Exception Group Traceback (most recent call last):\n" + "".join(f"  | {line}\n" for line in (TOP + FRAME).splitlines()) + "  | ExceptionGroup: 2 failed\n", "job.exception", {"exception": "ExceptionGroup", **PLACE}),
     "rich": ("╭── Traceback (most recent call last) ──╮\n│ /app/train.py:41 in load │\n│ ❱ 41 │ x = Config │\n╰──╯\nKeyError: 'lr'\n", "job.exception", RAISED),
     "IPython": ("KeyError      Traceback (most recent call last)\nCell In[3], line 2\n----> 2 load()\n\nFile /app/train.py:41, in load(path)\n---> 41 c['lr']\n\nKeyError: 'lr'\n", "job.exception", RAISED),
+    "an unknown prefix": ("".join(f"<w1> {line}\n<w2> OSError: busy\n" for line in UNCAUGHT.splitlines()), "job.exception", RAISED),
+    "an unknown clock": ("".join(f"@{n:03}s {line}\n" for n, line in enumerate(UNCAUGHT.splitlines())), "job.exception", RAISED),
+    "mpirun": ("".join(f"[1,3]<stderr>:{line}\n" for line in UNCAUGHT.splitlines()), "job.exception", {"rank": "3", **RAISED}),
+    "no-break spaces": (UNCAUGHT.replace(" ", "\xa0"), "job.exception", RAISED),
     "a syntax error": ('  File "/app/a.py", line 3\n    def f(:\n          ^\nSyntaxError: invalid syntax\n', "job.exception", {"exception": "SyntaxError"}),
     "one JSON entry": (json.dumps({"message": "failed", "exc_info": UNCAUGHT}) + "\n{}\n", "job.exception", RAISED),
     "MemoryError": (f"{HEADER}{TOP}MemoryError\n", "job.out_of_memory", {}),
@@ -140,3 +144,12 @@ def test_a_block_may_end_anywhere_in_a_traceback(monkeypatch):
         text = "x" * padding + f"\n{chained}{HEADER}{TOP}ValueError: bad\n"
         (finding,) = haltdecode.decode(text).findings
         assert (finding.fields["message"], finding.incidents) == ("bad", 1)
+
+
+@pytest.mark.parametrize(
+    ("output", "is_fault"),
+    [(steps(0, 3), True), (steps(0, 300), False), ("Training finished\n", False)],
+)
+def test_standard_output_shows_whether_an_error_was_survived(output, is_fault, tmp_path):
+    write(tmp_path, {"w0.err": LOGGED, "w0.out": output})
+    assert bool(haltdecode.decode(tmp_path).findings) == is_fault
