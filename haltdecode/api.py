@@ -12,6 +12,7 @@ from haltdecode.match import catalog as catalogs
 from haltdecode.match.catalog import Catalog
 from haltdecode.match.logs import LogReader
 from haltdecode.model.clock import Time
+from haltdecode.model.incidents import Incident
 from haltdecode.model.names import natural
 from haltdecode.model.outcome import Host
 from haltdecode.model.readings import Readings
@@ -134,10 +135,14 @@ def _analyze(readings: Readings, catalog: Catalog, dumps: list[str]) -> Result:
         problems=readings.problems,
         files=[source.name for source in readings.sources],
         hosts=_hosts(readings, fleet, {incident.host for incident in ranked if incident.host}),
-        _moments=[
-            [e.time for e in i.events if e.time] or list(filter(None, [i.time])) for i in ranked
-        ],
+        _moments=list(map(_moments, ranked)),
     )
+
+
+def _moments(incident: Incident) -> list[Time]:
+    """When it was seen. A traceback has no time, so it takes that of the line before it."""
+    times = [event.time or event.time_before for event in incident.events]
+    return list(filter(None, times)) or list(filter(None, [incident.time]))
 
 
 def _hosts(readings: Readings, fleet: Fleet, with_findings: set[str]) -> list[Host]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from haltdecode.job.errors import SHAPES
 from haltdecode.job.roster import Key, key_of
 from haltdecode.match.aftermath import says_finished
-from haltdecode.model.clock import gap_s, near
+from haltdecode.model.clock import gap_s
 from haltdecode.model.events import Event, Record, Source
 from haltdecode.model.incidents import Incident
 from haltdecode.model.readings import Readings
@@ -61,7 +61,7 @@ def _goes_on_elsewhere(error: Event, endings: _Endings) -> bool:
     time = error.time or error.time_before
     for source, last in endings[error.source.attempt, key_of(error)]:
         if source is not error.source and source.folder == error.source.folder:
-            is_later = (gap_s(time, near(last.time, time)) or 0) > _SHUTDOWN_S
+            is_later = (gap_s(time, last.time) or 0) > _SHUTDOWN_S
             if is_later or says_finished(last):
                 return True
     return False

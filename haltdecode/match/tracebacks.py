@@ -16,7 +16,7 @@ _MESSAGE_LINES = 40
 _MANY_LINES = 50
 _MAX_PREFIX_CHARS, _LINES_TO_TRY = 200, 600
 
-_MARGIN = re.compile(r"^ *[|│] ?| *│$")  # of an exception group, or of rich's box
+_MARGIN = re.compile(r"^ *[|│] ?|│$")  # of an exception group, or of rich's box
 _FRAME = re.compile(
     r'\s*(?:File "(?P<path>[^"]+)", line (?P<line>\d+)(?:, in (?P<name>[^\s"]+))?'
     r"|(?:File )?(?P<path2>[~/.<]\S*):(?P<line2>\d+),? in (?P<name2>[\w.<>]+)"
@@ -24,7 +24,7 @@ _FRAME = re.compile(
     r"|(?P<path4>[~/<]\S+) in (?P<name4>[\w.<>]+)(?:\(|$))"
 )
 _EXCEPTION = re.compile(
-    r"(?P<type>(?:[A-Za-z_][\w<>]*\.)*(?:_?[A-Z]\w*[a-z]\w*|(?<=\.)(?:\w*error|timeout))"
+    r"(?P<type>(?:[A-Za-z_][\w<>]*\.)*(?:_?[A-Z](?=\w*[a-z])\w*+|(?<=\.)(?:\w*error|timeout))"
     r"(?:\(\w+\))?)(?::(?: (?P<message>.*))?)?"
 )
 _USUAL_TYPE = re.compile(r".*(?:Error|Exception|Interrupt|Exit|Group|Timeout|Failure)(?:\(\w+\))?")

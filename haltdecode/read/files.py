@@ -51,6 +51,9 @@ def read(
             clock.near(event.last_time, year),
         )
         event.time_before = clock.near(event.time_before, year)
+    for source in readings.sources:
+        for process in source.processes.values():
+            process.last.stamp = clock.near(process.last.time, year)
 
 
 def _nothing_read(errors: list[InputError]) -> InputError:
