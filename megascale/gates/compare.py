@@ -26,6 +26,8 @@ def compare(base: Document, new: Document, threshold: float = DEFAULT_THRESHOLD)
     gates += _other_module(base["step"], new["step"])
     failed = [each for each in gates if not each["passed"]]
     warnings = list(_differences(base, new))
+    if rules is dump:
+        warnings += dump.differences(base, new, threshold)
     for name, side in (("base", base), ("new", new)):
         if side.get("partial"):
             warnings.append(

@@ -9,6 +9,7 @@ _INCOMPLETE_DUMP = {
     *("unreadable_file", "unsupported_file", "lfs_pointer", "html_page", "over_limit"),
     "unfinished_compile",
 }
+_ESTIMATED = ("step_ms", "exposed", "share", "utilization", "forbid")
 # The gates that a kind of problem bears on, each as a part of their names. A kind that is not
 # listed here bears on every gate, so that a new kind is never passed over.
 _BEARS_ON: dict[str, tuple[str, ...]] = {
@@ -22,6 +23,12 @@ _BEARS_ON: dict[str, tuple[str, ...]] = {
     "unknown_transfer_type": ("bytes", "link", "exposed", "forbid"),
     "missing_hlo": ("bytes", "link", "stall", "forbid"),
     "hlo_mismatch": ("bytes", "link", "stall", "forbid"),
+    "noisy_compute": ("forbid",),
+    "few_pauses": ("forbid",),
+    "not_for_tpu": ("dcn_bytes", "bytes_per_step", "link", "forbid"),
+    "unknown_chip": _ESTIMATED,
+    "uncosted_ops": _ESTIMATED,
+    "assumed_branch": (*_ESTIMATED, "bytes_per_step", "dcn_bytes"),
     "no_cycle_estimates": ("exposed", "link"),
     "unknown_clock": ("exposed", "link"),
 }
@@ -31,6 +38,7 @@ _MOST_QUOTED = 2  # problems in one gate's line; the rest are named by kind
 def with_problems(gate: Row, sides: dict[str, Document]) -> Row:
     """The gate with its problems added to its message. `sides` is keyed by what to call each."""
     gate = dict(gate)
+    notes: dict[str, list[str]] = {}  # the sides that each text is about
     for name, side in sides.items():
         problems = [p for p in side["problems"] if _bears_on(p["kind"], gate["name"])]
         cuts = [p for p in problems if side["kind"] == "dump" and p["kind"] in _INCOMPLETE_DUMP]
@@ -40,7 +48,9 @@ def with_problems(gate: Row, sides: dict[str, Document]) -> Row:
             )
             gate |= {"passed": False, "inconclusive": True}
         elif problems:
-            gate["message"] += f" Note on {name}: {_quoted(problems)}"
+            notes.setdefault(_quoted(problems), []).append(name)
+    for text, names in notes.items():
+        gate["message"] += f" Note on {listing(names)}: {text}"
     return gate
 
 
