@@ -28,13 +28,10 @@ def compare(base: Document, new: Document, threshold: float = DEFAULT_THRESHOLD)
     warnings = list(_differences(base, new))
     if rules is dump:
         warnings += dump.differences(base, new, threshold)
-    for name, side in (("base", base), ("new", new)):
-        if side.get("partial"):
-            warnings.append(
-                f"The {name} result was saved with --top or --filter, so its collectives are"
-                " incomplete."
-            )
-        warnings += rules.warnings(name, side)
+    warnings += _said_once(
+        [*_partial("base", base), *rules.warnings("base", base)],
+        [*_partial("new", new), *rules.warnings("new", new)],
+    )
     return {
         "kind": "comparison",
         "of": base["kind"],
@@ -69,6 +66,24 @@ def _require_comparable(base: Document, new: Document) -> None:
             )
         if side["kind"] == "dump":
             dump.require_comparable(side)
+
+
+def _partial(name: str, side: Document) -> Iterator[str]:
+    if side.get("partial"):
+        yield (
+            f"The {name} result was saved with --top or --filter, so its collectives are"
+            " incomplete."
+        )
+
+
+def _said_once(of_base: list[str], of_new: list[str]) -> list[str]:
+    """Warnings start with "The base" or "The new". One that both have starts with "Each"."""
+    base = {text.removeprefix("The base"): text for text in of_base}
+    new = {text.removeprefix("The new"): text for text in of_new}
+    return [
+        f"Each{rest}" if rest in base and rest in new else text
+        for rest, text in (base | new).items()
+    ]
 
 
 def _other_module(base: Row, new: Row) -> Iterator[Row]:

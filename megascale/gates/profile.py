@@ -70,7 +70,8 @@ def _utilization(document: Document, key: str) -> Measure:
             f"The true figure is higher: ops with no recorded cost, such as Pallas kernels, take"
             f" {percent(unknown)} of the compute time."
         )
-    return Measure(figures.get(key), f"{_WHOLE_STEP}, its ops' costs and the chip's peak", note)
+    needs = f"{_WHOLE_STEP}, its ops' costs, and a known chip, which --machine can name"
+    return Measure(figures.get(key), needs, note)
 
 
 def _ici_bytes(document: Document) -> Measure:

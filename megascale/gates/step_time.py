@@ -161,7 +161,7 @@ def notes(name: str, side: Document) -> list[str]:
     if time.runs_only:
         found.append(
             f"{name} holds only {time.length} of {step['module']}. So few can't show the time"
-            " between runs, such as input or launch delays, nor how much runs vary"
+            " between runs, such as input delays and other modules, nor how much runs vary"
             f" ({percent(_RUN_SCATTER)} or more is assumed). Capture at least"
             f" {_FEWEST_STEPS + _PARTIAL_STEPS} steps to gate those too."
         )

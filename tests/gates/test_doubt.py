@@ -129,7 +129,8 @@ def test_captures_of_one_run_are_compared_and_say_what_they_cannot_show():
     assert outcome(base, profile([66], "run")) == "passed"
     assert outcome(base, profile([72], "run")) == "regressed"
     assert outcome(base, profile([40, 90], "run")) == "can't tell"
-    assert "can't show the time between runs" in compare(base, base)["warnings"][0]
+    [warning] = compare(base, base)["warnings"]
+    assert re.match("Each profile holds only 1 run .* can't show the time between runs", warning)
     assert "holds only 1 run" in check(base, {"max_step_ms": 70})["warnings"][0]
 
 
