@@ -121,7 +121,7 @@ def _xml_reports(text: str, line: int, origin: Origin, readings: Readings) -> No
 
 
 def _column(name: str) -> str:
-    return re.sub(r"\s*[\[(].*", "", name.lower()).strip().replace(" ", "_")
+    return re.split(r"[\[(]", name.lower())[0].strip().replace(" ", "_")
 
 
 def is_csv_header(names: list[str]) -> bool:

@@ -99,6 +99,13 @@ def test_zeros_alone_are_binary_but_a_log_may_start_with_them():
         haltdecode.decode(bytes(200_000))
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-32", "utf-32-be", "cp1252"])
+def test_a_table_in_any_encoding_gives_the_same_numbers(encoding):
+    text = "uuid;ecc.errors.uncorrected.volatile.total\r\nGPU-1;1\N{NO-BREAK SPACE}250\r\n"
+    found = haltdecode.decode(text.encode(encoding)).root_cause
+    assert found.fields["ecc_uncorrected_volatile"] == "1250"
+
+
 def test_too_many_different_faults_are_named(monkeypatch):
     monkeypatch.setattr(limits, "MAX_DISTINCT_FAULTS", 5)
     result = haltdecode.decode("".join(halt("scheckeq: x", hex(pc)) for pc in range(9)))

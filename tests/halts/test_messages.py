@@ -77,6 +77,7 @@ HARMLESS = [
     "LIBTPU_INIT_ARGS=--xla_tpu_scoped_vmem_limit_kib=98304 (not supported on v4)",
     f"{NCCL_LINE}socketProgress: Connection closed by remote peer n2<42830>",
     PORT_ERROR,
+    "UserWarning: CUDA initialization: Error 803: system has unsupported display driver / cuda driver combination",
 ]  # fmt: skip
 
 
@@ -134,6 +135,20 @@ def test_a_bounds_check_is_the_compilers_fault_only_in_its_own_ops(op, action):
     log = glog(halt(check)) + halt(f"{check}\nhlo: {op}")
     (finding,) = haltdecode.decode(log).findings
     assert (finding.kind, finding.scenario, finding.action) == ("tpu.bounds_check", "3B", action)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "RuntimeError: jaxlib/cuda/versions_helpers.cc:113: operation cuInit(0) failed: CUDA_ERROR_NO_DEVICE",
+        f"{BACKEND}'tpu': INTERNAL: Failed to open libtpu.so",
+        f"{JAX}DATA_LOSS: Pipe from scheduler to aggregator",
+    ],
+)
+def test_an_error_that_the_job_outlives_is_no_finding(error):
+    log = f'Traceback (most recent call last):\n  File "a.py", line 1, in f\n    g()\n{error}\n'
+    assert not verdict(log)[0].startswith("job.")
+    assert verdict(log + "".join(f"step {n} loss 2.{n}\n" for n in range(200))) is None
 
 
 def test_the_port_that_went_down_is_named_before_the_hosts_that_waited(tmp_path):
