@@ -20,7 +20,7 @@ class Footprint:
     batch_bytes: int  # the step's other arguments, on one device
     gathered_bytes: int  # whole stacks of weights that a device gathers and holds through a loop
     gathered_weights: list[str]  # their names, largest first
-    gathered_source: str | None  # the line that gathers the largest
+    gathered_source: str | None  # the line of that loop
     offloaded_bytes: int | None  # that one device keeps in its host's memory
     state_elements: int | None  # in the whole job, however it is sharded
     batch_elements: int | None  # the same, for the batch

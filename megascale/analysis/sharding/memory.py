@@ -29,7 +29,7 @@ _Makers = dict[str, list[tuple[Computation, Instruction]]]
 class Gathered(NamedTuple):
     name: str
     bytes: int
-    source: str
+    source: str  # of the loop, since the compiler often gives the gather no line
 
 
 def gathered_before_loops(module: Module, tracer: WeightTracer) -> list[Gathered]:
@@ -45,8 +45,8 @@ def gathered_before_loops(module: Module, tracer: WeightTracer) -> list[Gathered
                 continue
             weights = tracer.copied_by(entry, op)
             if len(weights) == 1 and _is_gathered_whole(op.shape, weights[0]):
-                name, source = weights[0].name, origin(module, entry, op).source
-                found.setdefault(name, Gathered(name, size_bytes(op.shape) or 0, source))
+                name = weights[0].name
+                found.setdefault(name, Gathered(name, size_bytes(op.shape) or 0, loop.source))
     return sorted(found.values(), key=lambda gathered: -gathered.bytes)
 
 

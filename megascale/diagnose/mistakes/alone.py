@@ -158,7 +158,11 @@ def _memory(step: CompiledStep) -> Finding | None:
     if step.footprint.get("gathered_bytes", 0) >= max(_LEAST_SHARE * hbm, _LEAST_BYTES):
         return finding("more_hbm", None, f"{said} {gathered_sentence(step)}", variant="gathered")
     if capacity and hbm > capacity:
-        return finding("more_hbm", None, f"{said} {buffers_sentence('Its', step.buffers)}".strip())
+        return finding(
+            "more_hbm",
+            None,
+            f"{said} {buffers_sentence('The largest buffers', step.buffers)}".strip(),
+        )
     return None
 
 
@@ -173,7 +177,7 @@ def hbm_against_capacity(step: CompiledStep) -> str:
 
 def gathered_sentence(step: CompiledStep) -> str:
     footprint = step.footprint
-    line = f", at {footprint['gathered_source']}" if footprint["gathered_source"] else ""
+    line = f" at {footprint['gathered_source']}" if footprint["gathered_source"] else ""
     return (
         f"The weights of all layers are gathered before the loop over layers{line}, so each device"
         f" holds {size(footprint['gathered_bytes'])} of them at once:"
@@ -181,10 +185,10 @@ def gathered_sentence(step: CompiledStep) -> str:
     )
 
 
-def buffers_sentence(whose: str, buffers: list[Row]) -> str:
+def buffers_sentence(subject: str, buffers: list[Row]) -> str:
     described = []
     for row in buffers[:3]:
         origin = row["argument"] or row["source"]
         facts = f"{size(row['bytes'])}, from {origin}" if origin else size(row["bytes"])
         described.append(f"{row['shape']} ({facts})")
-    return f"{whose} largest buffers are {listing(described)}." if described else ""
+    return f"{subject}: {listing(described)}." if described else ""

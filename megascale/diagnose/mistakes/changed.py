@@ -1,52 +1,17 @@
 """The mistakes that a new dump has and its base does not."""
 
-from collections import Counter
 from dataclasses import replace
-from typing import NamedTuple
+from operator import itemgetter
 
 from megascale._common.units import size
 from megascale.diagnose.findings.finding import Finding, finding
 from megascale.diagnose.mistakes import alone
-from megascale.diagnose.mistakes.step import (
-    CompiledStep,
-    Row,
-    dtype,
-    names,
-    sent,
-    where,
-    width_bytes,
-)
+from megascale.diagnose.mistakes.growth import workload_growth
+from megascale.diagnose.mistakes.step import CompiledStep, Row, bytes_by, names, sent, where
+from megascale.diagnose.mistakes.widths import widened
 
 # A new counter or metric adds a few padded scalars, which is a large share of next to nothing.
 LEAST_RISE_BYTES = 16 << 10
-# HBM and ICI bytes don't grow exactly as the work does, so up to this much faster is no mistake.
-_GROWTH_MARGIN = 1.25
-
-
-class Growth(NamedTuple):
-    """How much more work the new step was given, as multiples. Each is 1 when unknown."""
-
-    batch: float  # for each device
-    model: float  # weights and optimizer state, for each device of a slice
-
-
-def workload_growth(base: CompiledStep, new: CompiledStep) -> Growth:
-    """From the sizes of the whole arguments, which a change of sharding leaves as they were."""
-
-    def ratio(key: str, table: str = "footprint") -> float | None:
-        old, now = (getattr(side, table).get(key) for side in (base, new))
-        return now / old if old and now else None
-
-    asked_for = ratio("batch", "step") or 1  # with --batch
-    batch, devices = ratio("batch_elements"), ratio("devices")
-    model, slice_devices = ratio("state_elements"), ratio("devices_per_slice")
-    if batch and devices and model and slice_devices:
-        return Growth(batch / devices * asked_for, model / slice_devices)
-    # Without shardings there are only one device's shards. Those also grow when weights are
-    # sharded less, but then the FLOPs for each example stay as they were.
-    batch = (ratio("batch_bytes") or 1) * asked_for
-    changes = (ratio("state_bytes") or 1, (ratio("flops", "step") or batch) / batch)
-    return Growth(batch, sorted((*changes, 1))[1])
 
 
 def mistakes_since(base: CompiledStep, new: CompiledStep, threshold: float) -> list[Finding]:
@@ -66,14 +31,7 @@ class _Change:
     def __init__(self, base: CompiledStep, new: CompiledStep, threshold: float):
         self.base, self.new, self.threshold = base, new, threshold
         self.least_dcn_bytes = max(threshold * sent(base.dcn), LEAST_RISE_BYTES)
-        growth = workload_growth(base, new)
-        self.model_growth = max(growth.model, 1)
-        more_work = max(growth.batch, 1) * self.model_growth
-        old_flops, flops = base.step.get("flops"), new.step.get("flops")
-        if more_work > 1 + threshold and old_flops and flops:
-            # Attention grows faster than a sequence does, and layers faster than the whole model.
-            more_work = max(more_work, flops / old_flops)
-        self.explained = 1 + (more_work - 1) * _GROWTH_MARGIN
+        self.growth = workload_growth(base, new)
 
     def weights_over_dcn(self) -> Finding | None:
         old, now = (sent(alone.weights_rows(side)) for side in (self.base, self.new))
@@ -121,14 +79,14 @@ class _Change:
             ("over DCN", "dcn_stall_ms", self.base.dcn, self.new.dcn),
             ("over ICI", "ici_ms", self.base.ici, self.new.ici),
         ):
-            widened = _widened(old, now)
-            if widened and widened.added_bytes > max(self.threshold * sent(old), LEAST_RISE_BYTES):
+            wider = widened(old, now)
+            if wider and wider.added_bytes > max(self.threshold * sent(old), LEAST_RISE_BYTES):
                 sentences.append(
-                    f"Data that was sent {network} as {widened.was} is now sent as {widened.now},"
-                    f" which adds {size(widened.added_bytes)} a step to the base's"
-                    f" {size(sent(old))}.{'' if sentences else where(widened.rows)}"
+                    f"Data that was sent {network} as {wider.was} is now sent as {wider.now},"
+                    f" which adds {size(wider.added_bytes)} a step to the base's"
+                    f" {size(sent(old))}.{'' if sentences else where(wider.rows)}"
                 )
-                collectives = collectives or names(widened.rows)
+                collectives = collectives or names(wider.rows)
                 costs.append(self._rise_ms(part))
         if not sentences:
             return None
@@ -154,7 +112,7 @@ class _Change:
         before, after = self.base.footprint, self.new.footprint
 
         def accounts_for_much(key: str) -> bool:
-            rise = after.get(key, 0) - before.get(key, 0) * self.model_growth * _GROWTH_MARGIN
+            rise = after.get(key, 0) - before.get(key, 0) * self.growth.explained_state
             return bool(rise > (now - old) / 4)
 
         if accounts_for_much("gathered_bytes"):
@@ -163,13 +121,16 @@ class _Change:
             variant = "state"
             why = (
                 f"Each device holds {size(after['state_bytes'])} of weights and optimizer state, up"
-                f" from {size(before.get('state_bytes'))}, so they are sharded less, kept in a"
-                " wider type, or simply more."
+                f" from {size(before.get('state_bytes'))}. They are probably sharded less, or kept"
+                " in a wider type."
             )
             state = [row for row in self._new_buffers() if row["holds"] == "state"]
-            why += f" {alone.buffers_sentence('Their', state)}"
-        elif stops_fitting or self._is_beyond(old, now, self.explained):
-            variant, why = None, alone.buffers_sentence("Its new", self._new_buffers())
+            why += f" {alone.buffers_sentence('The largest of them', state)}"
+        elif stops_fitting or self._is_beyond(old, now, self.growth.explained):
+            variant, why = (
+                None,
+                alone.buffers_sentence("The largest new buffers", self._new_buffers()),
+            )
         else:
             return None
         return finding("more_hbm", None, f"{said} {why}".strip(), variant=variant)
@@ -182,23 +143,17 @@ class _Change:
         old, now = self.base.step.get("ici_bytes"), self.new.step.get("ici_bytes")
         if old is None or now is None or not self._is_beyond(old, now, self._ici_growth()):
             return None
-        before = Counter[str]()
-        for row in self.base.ici:
-            before[row["kind"]] += row["sent"]
-        kinds = {
-            row["kind"]: [r for r in self.new.ici if r["kind"] == row["kind"]]
-            for row in self.new.ici
-        }
-        kind = max(kinds, key=lambda kind: sent(kinds[kind]) - before[kind], default=None)
+        before, after = (bytes_by(side.ici, itemgetter("kind")) for side in (self.base, self.new))
+        kind = max(after, key=lambda kind: after[kind] - before[kind], default=None)
         said = f"A device sends {size(now)} inside its slice in a step, up from {size(old)}."
-        rows = self._new_ici(kinds.get(kind, []))
+        rows = self._new_ici([row for row in self.new.ici if row["kind"] == kind])
         if kind:
             said += (
                 f" The largest rise is in {kind}, from {size(before[kind])} to"
-                f" {size(sent(kinds[kind]))}.{where(rows)}"
+                f" {size(after[kind])}.{where(rows)}"
             )
-        widened, variant = _widened(self.base.ici, self.new.ici), None
-        if widened and widened.added_bytes > (now - old) / 2:
+        wider, variant = widened(self.base.ici, self.new.ici), None
+        if wider and wider.added_bytes > (now - old) / 2:
             variant = "wider"
         elif self._runs_more_often():
             variant = "more_often"
@@ -210,8 +165,8 @@ class _Change:
         """What a larger slice explains comes on top: each of n devices sends (n - 1) / n."""
         old, now = self.base.slice_devices, self.new.slice_devices
         if not old or not now or not 1 < old < now:
-            return self.explained
-        return self.explained * (1 - 1 / now) / (1 - 1 / old)
+            return self.growth.explained
+        return self.growth.explained * (1 - 1 / now) / (1 - 1 / old)
 
     def _new_ici(self, rows: list[Row]) -> list[Row]:
         """Those of a shape that the base doesn't send, or all of them if there are none."""
@@ -224,45 +179,3 @@ class _Change:
         known = {(row["kind"], row["wire_bytes"]) for row in self.base.ici}
         alike = sent(row for row in self.new.ici if (row["kind"], row["wire_bytes"]) in known)
         return alike > (sent(self.base.ici) + sent(self.new.ici)) / 2
-
-
-class _Widened(NamedTuple):
-    was: str
-    now: str
-    added_bytes: float
-    rows: list[Row]
-
-
-def _widened(base: list[Row], new: list[Row]) -> _Widened | None:
-    """Reductions are taken apart from the rest, so that unrelated changes are not paired."""
-    found = [
-        _widened_among(*([row for row in rows if _reduces(row) == reduces] for rows in (base, new)))
-        for reduces in (True, False)
-    ]
-    parts = sorted(filter(None, found), key=lambda part: -part.added_bytes)
-    return parts[0]._replace(added_bytes=sum(p.added_bytes for p in parts)) if parts else None
-
-
-def _reduces(row: Row) -> bool:
-    return "reduce" in (row.get("transfer_type") or row.get("kind") or "").lower()
-
-
-def _widened_among(base: list[Row], new: list[Row]) -> _Widened | None:
-    """Look for elements that left one type while as many appeared in a wider one."""
-    gain = Counter[str]()
-    widths = {}
-    for sign, rows in ((-1, base), (1, new)):
-        for row in rows:
-            if width := width_bytes(row):
-                gain[dtype(row)] += sign * row["sent"] / width
-                widths[dtype(row)] = width
-    moves = [
-        (min(-gain[was], gain[now]) * (widths[now] - widths[was]), was, now)
-        for was in gain
-        for now in gain
-        if gain[was] < 0 < gain[now] and widths[now] > widths[was]
-    ]
-    if not moves:
-        return None
-    added_bytes, was, now = max(moves)
-    return _Widened(was, now, added_bytes, [row for row in new if dtype(row) == now])

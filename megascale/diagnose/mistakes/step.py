@@ -1,7 +1,7 @@
 """A compiled step as the findings see it, and the phrases that they share."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,13 +71,18 @@ def names(rows: Iterable[Row]) -> list[str]:
     return [row["name"] for row in sorted(rows, key=lambda row: -row["sent"])]
 
 
-def commonest(rows: Iterable[Row], key: Any) -> Any:
-    """The value of `key(row)` that most bytes have. Rows for which it is empty don't count."""
+def bytes_by(rows: Iterable[Row], key: Callable[[Row], Any]) -> Counter[Any]:
+    """The bytes sent for each value of `key(row)`. Rows for which it is empty don't count."""
     totals: Counter[Any] = Counter()
     for row in rows:
         if value := key(row):
             totals[value] += row["sent"]
-    return next((value for value, _ in totals.most_common(1)), None)
+    return totals
+
+
+def commonest(rows: Iterable[Row], key: Callable[[Row], Any]) -> Any:
+    """The value of `key(row)` that most bytes have."""
+    return next((value for value, _ in bytes_by(rows, key).most_common(1)), None)
 
 
 def where(rows: list[Row]) -> str:
@@ -94,7 +99,7 @@ def _short_scope(row: Row) -> str:
     return "/".join([part for part in parts if part not in _NOT_A_NAME][-2:])
 
 
-def time_a_step(rows: list[Row], column: str, share: Any = lambda row: 1) -> float | None:
+def time_a_step(rows: list[Row], column: str, share: Callable[[Row], float]) -> float | None:
     """The sum of a time column over a step, counting `share(row)` of each row."""
     if any(row.get(column) is None for row in rows):
         return None
