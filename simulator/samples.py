@@ -30,7 +30,7 @@ def describe(run: Run) -> str:
     for name in ("faults", "mess"):
         job[name] = [{"kind": type(x).__name__, **asdict(x)} for x in getattr(run.job, name)]
     names = [field.name for field in fields(run.truth) if field.repr]
-    names += ["step_ms_without_fault", "step_ms_with_double_bandwidth"]
+    names += ["step_ms_without_fault", "step_ms_with_double_bandwidth", "fault_costs_ms"]
     truth = {name: getattr(run.truth, name) for name in names}
     label = "Simulated timing: nothing here was measured on a TPU."
     return json.dumps({"note": label, **truth, "job": job}, indent=1) + "\n"

@@ -1,12 +1,12 @@
 """The right answers for a simulated job, from what the simulator knows and a capture doesn't."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from simulator.job import Job, LateLaunch, SlowChip, SlowLink
+from simulator.job import Fault, Job, LateLaunch, SlowChip, SlowLink
 from simulator.plan import link_gbps, routes
 from simulator.program import Program
 from simulator.timeline import Timeline
@@ -14,6 +14,7 @@ from simulator.units import MS, NS
 from simulator.windows import Window
 
 MATERIAL = 0.05  # of the step
+_HostFault = SlowChip | LateLaunch | SlowLink
 _DCN_ROLES = ("send", "recv", "send-done", "recv-done")
 
 
@@ -23,10 +24,10 @@ class Truth:
 
     kind: str
     hosts: tuple[str, ...]
+    finding_hosts: tuple[str, ...]  # whose fault would cost 5% of the step if it were the only one
     margin: float | None  # how far, as a share, the nearest figure is from changing the verdict
     nearest: str  # that figure and its threshold
     step_ms: float
-    fault_costs_ms: tuple[float, ...]  # of each of `job.faults`, the others left in
     dcn_stall_ms: float
     in_flight_ms: float
     wire_ms: float  # what a host's bytes need at the link's full rate
@@ -43,6 +44,13 @@ class Truth:
     @property
     def step_ms_without_fault(self) -> float:
         return self.step_ms_of(replace(self.job, faults=()))
+
+    @property
+    def fault_costs_ms(self) -> tuple[float, ...]:
+        """Of each of `job.faults`, with the others left in."""
+        faults = self.job.faults
+        fewer = (faults[:n] + faults[n + 1 :] for n in range(len(faults)))
+        return tuple(self.step_ms - self.step_ms_of(replace(self.job, faults=f)) for f in fewer)
 
     @property
     def step_ms_with_double_bandwidth(self) -> float:
@@ -71,10 +79,6 @@ def find_truth(
     """`weights` says how much each step counts, and `step_ms_of` times them in a changed job."""
     cores, link = program.chip.devices_per_host, link_gbps(job, program)
     step = step_ms(timeline, weights)
-    costs = tuple(
-        step - step_ms_of(replace(job, faults=job.faults[:n] + job.faults[n + 1 :]))
-        for n in range(len(job.faults))
-    )
     dcn = [slot.role in _DCN_ROLES for slot in program.slots]
     stalls = (timeline.op_end - timeline.op_start)[:, :-1, dcn].sum(axis=2)
     stall = float(np.average(stalls, weights=weights) / MS)
@@ -82,7 +86,8 @@ def find_truth(
     wire = host_bytes * 8 / link * NS / MS
     in_flight = _in_flight_ms(timeline, weights > 0, cores)
 
-    tests, otherwise = _host_tests(job, costs, step), "no_dcn"
+    tests, faulty = _host_tests(job, step_ms_of)
+    otherwise = "no_dcn"
     if program.exchanges:
         otherwise, rest = "bandwidth_bound", step - stall
         tests += [
@@ -107,10 +112,10 @@ def find_truth(
     return Truth(
         kind=kind,
         hosts=tuple(names[host] for host in hosts),
+        finding_hosts=tuple(names[host] for host in faulty),
         margin=margin,
         nearest=nearest,
         step_ms=step,
-        fault_costs_ms=costs,
         dcn_stall_ms=stall,
         in_flight_ms=in_flight,
         wire_ms=wire,
@@ -125,19 +130,39 @@ def find_truth(
     )
 
 
-def _host_tests(job: Job, costs_ms: tuple[float, ...], step: float) -> list[_Test]:
-    """Stragglers, then slow links, the costliest first. Each needs others to be slower than."""
-    stragglers, links = [], []
-    for fault, cost_ms in zip(job.faults, costs_ms, strict=True):
-        name = f"{type(fault).__name__}'s cost against 5% of the step"
-        ratio = cost_ms / (MATERIAL * step)
-        if isinstance(fault, SlowChip | LateLaunch) and job.hosts > 1:
-            stragglers.append(_Test(name, ratio, "straggler", (fault.host,)))
-        elif isinstance(fault, SlowLink) and job.slices > 1 and job.hosts > 2:
-            twin = (fault.host + job.hosts_per_slice) % job.hosts
-            hosts = sorted({fault.host, twin}) if job.slices == 2 else [fault.host]
-            links.append(_Test(name, ratio, "slow_link", tuple(hosts)))
-    return [test for tests in (stragglers, links) for test in sorted(tests, key=lambda t: -t.ratio)]
+def _host_tests(job: Job, step_ms_of: Callable[[Job], float]) -> tuple[list[_Test], list[int]]:
+    """The tests that name hosts, in the verdict's order, and the hosts that deserve a finding."""
+    step = step_ms_of(job)
+    # Each kind of fault needs other hosts, or other links, to be slower than.
+    late = [f for f in job.faults if isinstance(f, SlowChip | LateLaunch) and job.hosts > 1]
+    links = [f for f in job.faults if isinstance(f, SlowLink) and job.slices > 1 and job.hosts > 2]
+    faults = [*late, *links]
+
+    def without(fixed: Sequence[Fault]) -> float:
+        return step_ms_of(replace(job, faults=tuple(f for f in job.faults if f not in fixed)))
+
+    # One fault can hide behind another, so each is judged with the others fixed.
+    costly = [
+        fault
+        for fault in faults
+        if without([f for f in faults if f != fault]) - without(faults) >= MATERIAL * step
+    ]
+
+    def test(name: str, kind: str, fixed: Sequence[Fault], blamed: Sequence[_HostFault]) -> _Test:
+        hosts = {fault.host for fault in [f for f in blamed if f in costly] or blamed}
+        if kind == "slow_link" and job.slices == 2:  # its partner's link looks just as slow
+            hosts |= {(host + job.hosts_per_slice) % job.hosts for host in hosts}
+        ratio = (step - without(fixed)) / (MATERIAL * step)
+        return _Test(f"{name} against 5% of the step", ratio, kind, tuple(sorted(hosts)))
+
+    tests = []
+    if late:
+        tests.append(test("late hosts' cost", "straggler", late, late))
+    if links:
+        tests.append(test("slow links' cost", "slow_link", links, links))
+    if late and links:
+        tests.append(test("all faults' cost", "straggler", faults, late))
+    return tests, sorted({fault.host for fault in costly})
 
 
 def _in_flight_ms(timeline: Timeline, whole: np.ndarray, cores: int) -> float:
