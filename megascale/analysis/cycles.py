@@ -20,14 +20,15 @@ def cycle_length(steps: Columns) -> int:
     """The number of steps after which most cores' step times repeat, or 1."""
     cores = core_rows(steps)
     sample = cores[:: len(cores) // _MOST_CORES + 1]
-    found = [_core_cycle(steps["step"][rows], steps["step_ps"][rows]) for rows in sample]
+    found = [_core_cycle(arrays.select(steps, rows)) for rows in sample]
     votes = np.bincount(np.array(found, int), minlength=2)
     length = int(votes.argmax())
     return length if 2 * votes[length] > len(found) else 1
 
 
-def _core_cycle(numbers: Array, step_ps: Array) -> int:
-    if len(step_ps) < 4 or step_ps.std() < _LEAST_SWING * step_ps.mean():
+def _core_cycle(steps: Columns) -> int:
+    numbers, step_ps = steps["step"], steps["step_ps"]
+    if len(step_ps) < 3 or step_ps.std() < _LEAST_SWING * step_ps.mean():
         return 1
     # Two steps beyond one cycle are the fewest that can show it repeating.
     for length in range(2, min(LONGEST_CYCLE, len(step_ps) - 2) + 1):
@@ -38,6 +39,10 @@ def _core_cycle(numbers: Array, step_ps: Array) -> int:
             continue
         if _EXPLAINED * _variance(step_ps, place) < step_ps.var(ddof=1):
             return length
+    # Two compilations that take turns are a cycle even if noise hides it in the times.
+    turns = [np.unique(steps["compilation"][numbers % 2 == turn]) for turn in (0, 1)]
+    if len(turns[0]) == len(turns[1]) == 1 and turns[0] != turns[1]:
+        return 2
     return 1
 
 

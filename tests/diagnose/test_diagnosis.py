@@ -9,7 +9,7 @@ from pytest import approx
 
 import megascale
 import simulator as sim
-from benchmarks.accuracy import try_job
+from benchmarks import accuracy
 from megascale.summary.run import all_hosts
 from tests import traces
 from tests.traces import SAMPLES, collective, space
@@ -43,12 +43,19 @@ def test_the_samples(name):
     assert all(f.remedy and f.check and f.source.startswith("https://") for f in result.findings)
 
 
-@pytest.mark.parametrize("seed", range(5000, 5040))
+@pytest.mark.parametrize("seed", range(5000, 5024))
 def test_drawn_jobs(seed):
-    """benchmarks/accuracy.py has the rates over many more."""
-    outcome = try_job(sim.draw(seed))
-    assert not outcome.innocents and abs(outcome.errors["step_ms"]) < 1e-6
-    assert outcome.right or outcome.hidden or outcome.truth.margin < 0.5
+    """Half are clean and half messy. benchmarks/accuracy.py has the rates over many more."""
+    outcome = accuracy.try_job(accuracy.in_full(accuracy.draw(seed, small=True)))
+    assert outcome.right, outcome.description
+    assert outcome.innocents == set()
+    assert outcome.errors["step_ms"] == approx(0, abs=0.02 if seed % 2 else 1e-6)
+
+
+def test_the_benchmark_counts_a_wrong_host_as_wrong_and_innocent():
+    job = sim.Job("v5p_two_hosts_a_slice", 2, 2, faults=(sim.SlowChip(0, 1.3),))
+    outcome = accuracy.score(sim.simulate(job).truth, megascale.analyze(SAMPLES / "straggler"))
+    assert (outcome.right, outcome.innocents) == (False, {"sim-slice1-w-1"})
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,194 @@
+"""A host is named only for its own fault. All timing is made up or simulated."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import megascale
+import simulator as sim
+from tests import traces
+from tests.diagnose import lockstep
+from tests.diagnose.lockstep import named_hosts
+
+MESSY = traces.ROOT.parent / "shared" / "messy"
+ANSWERS = json.loads((MESSY / "answers.json").read_text())["captures"] if MESSY.exists() else {}
+JOB = sim.Job(
+    sim.Synthetic(1, 8, buffer_bytes=16 << 20, fusion_cycles=2_000_000),
+    slices=2,
+    hosts_per_slice=2,
+    host_records="transport",
+)
+
+
+def simulated(folder, **changes):
+    sim.simulate(replace(JOB, **changes)).write(folder)
+    return megascale.analyze(folder, cache=False, jobs=1)
+
+
+def uneven_work(result):
+    return next(finding for finding in result.findings if finding.kind == "uneven_work")
+
+
+def problems(result):
+    return {problem.kind: problem for problem in result.problems}
+
+
+@pytest.mark.parametrize("runs", [3, 10])
+def test_a_chip_that_is_slower_over_the_same_ops_is_named(tmp_path, runs):
+    result = lockstep.analyze(tmp_path, runs=runs, load=lambda *at: 1 + 0.1 * (at[:2] == (2, 1)))
+    assert (result.verdict.kind, result.verdict.hosts) == ("straggler", ["h2"])
+    assert "TPU:1" in result.verdict.message and result.findings[0].cost_ms == approx(1, abs=0.05)
+
+
+def test_a_chip_that_is_slower_over_one_op_has_more_work(tmp_path):
+    hot_expert = [1, 1, 1, 4, 1, 1, 1, 1, 1, 1]
+    result = lockstep.analyze(tmp_path, load=lambda *at: hot_expert if at[:2] == (2, 1) else 1)
+    assert named_hosts(result) == set() and "fusion.3" in result.verdict.message
+    assert uneven_work(result).cost_ms == approx(3 * 7 / 8, abs=0.05)
+
+
+@pytest.mark.parametrize("runs", [3, 4, 8])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_load_that_moves_between_chips_names_no_host(tmp_path, runs, seed):
+    chance = np.random.default_rng(seed)
+    spread = chance.lognormal(0, 0.15, (4, 2, runs))
+    one_hot = np.ones((8, runs))
+    one_hot[chance.integers(8, size=runs), np.arange(runs)] = 1.4
+    for loads in (spread, one_hot.reshape(4, 2, runs)):
+        result = lockstep.analyze(tmp_path, runs=runs, load=lambda *at, loads=loads: loads[at])
+        assert named_hosts(result) == set()
+        assert "moves between chips" in uneven_work(result).evidence
+
+
+def test_a_slow_chip_shows_through_uneven_experts(tmp_path):
+    """Only the experts' ops vary, so the rest of the ops still show the chip's speed."""
+    experts = np.random.default_rng(0).lognormal(0, 0.2, (4, 2, 10))
+
+    def load(*at):
+        return np.array([experts[at]] * 3 + [1] * 7) * (1.3 if at[:2] == (1, 0) else 1)
+
+    assert lockstep.analyze(tmp_path, load=load).verdict.hosts == ["h1"]
+
+
+def test_too_much_noise_to_see_a_slow_chip_is_said(tmp_path):
+    loads = np.random.default_rng(0).lognormal(0, 0.2, (4, 2, 4))
+    result = lockstep.analyze(tmp_path, runs=4, load=lambda *at: loads[at])
+    assert "straggler" in result.verdict.untested and "noisy_compute" in problems(result)
+
+
+def test_pauses_name_a_host_only_when_chance_cannot_explain_them(tmp_path):
+    def paused(*pairs):
+        return lockstep.analyze(tmp_path, runs=11, pause=lambda *at: 9000 * (at in pairs))
+
+    assert paused((1, 3), (1, 6), (1, 9)).verdict.hosts == ["h1"]
+    assert named_hosts(paused((1, 2), (0, 4), (1, 6), (3, 8), (1, 10))) == set()
+    twice = paused((1, 4), (1, 8))
+    assert named_hosts(twice) == set() and "straggler" in twice.verdict.untested
+
+
+def test_more_work_on_a_slice_is_told_from_a_slow_chip_in_it(tmp_path):
+    extra = (sim.ExtraWork(1, 3),)
+    result = simulated(tmp_path, mess=extra)
+    assert named_hosts(result) == set()
+    assert "slice 1" in result.verdict.message and "extra_fusion" in result.verdict.message
+    result = simulated(tmp_path, mess=extra, faults=(sim.SlowChip(2, 1.3),))
+    assert named_hosts(result) == {"sim-slice1-w-0"} and uneven_work(result).hosts == []
+
+
+def test_a_whole_slice_that_is_evenly_slower_has_more_work(tmp_path):
+    faults = tuple(sim.SlowChip(host, 1.3, core) for host in (2, 3) for core in range(4))
+    result = simulated(tmp_path, faults=faults)
+    assert named_hosts(result) == set() and "slice 1" in uneven_work(result).evidence
+    assert simulated(tmp_path, faults=faults[:4]).verdict.hosts == ["sim-slice1-w-0"]
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [
+        (sim.SlowChip(0, 2), sim.LateLaunch(2, 3)),  # the chip hides the late launch
+        (sim.SlowChip(0, 1.5), sim.SlowChip(2, 1.5)),
+        (sim.LateLaunch(0, 6), sim.SlowLink(2, 0.3)),
+        (sim.SlowChip(0, 1.8), sim.SlowLink(2, 0.6)),
+    ],
+)
+def test_with_two_faults_both_hosts_get_a_finding(tmp_path, faults):
+    result = simulated(tmp_path, slices=4, hosts_per_slice=1, faults=faults)
+    assert {h for f in result.findings for h in f.hosts} == {"sim-slice0-w-0", "sim-slice2-w-0"}
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        sim.OtherRun(3),
+        sim.OtherRun(3, later_s=-3600, factor=1),
+        sim.OtherRun(3, later_s=0, recompiled=True),
+    ],
+)
+def test_a_file_of_another_run_is_left_out(tmp_path, other):
+    result = simulated(tmp_path, mess=(other,))
+    assert "sim-slice1-w-1" in problems(result)["other_run"].file
+    assert named_hosts(result) == set() and "straggler" in result.verdict.untested
+    assert len(result.tables["hosts"]) == 3 and "missing_hosts" in problems(result)
+
+
+def test_hosts_that_start_capturing_seconds_apart_are_one_run(tmp_path):
+    result = simulated(tmp_path, mess=(sim.OtherRun(3, later_s=28, factor=1),))
+    assert len(result.tables["hosts"]) == 4 and "other_run" not in problems(result)
+
+
+@pytest.mark.parametrize("records", ["transport", "none"])
+@pytest.mark.parametrize("renamed", [False, True])
+def test_a_copy_does_not_hide_a_missing_host(tmp_path, records, renamed):
+    result = simulated(tmp_path, mess=(sim.CopiedFile(2, 0, renamed),), host_records=records)
+    assert result.tables["hosts"]["host"].to_pylist() == [JOB.host_name(h) for h in (1, 2, 3)]
+    assert {"duplicate_host", "missing_hosts"} <= set(problems(result))
+    assert "straggler" in result.verdict.untested
+
+
+def test_a_spare_copy_changes_nothing_else(tmp_path):
+    plain = simulated(tmp_path)
+    file = next(tmp_path.rglob("sim-slice0-w-0*"))
+    shutil.copy(file, file.with_name("a-backup.xplane.pb"))
+    result = megascale.analyze(tmp_path, cache=False)
+    assert (result.step, result.verdict) == (plain.step, plain.verdict)
+    assert "a-backup" in problems(result)["duplicate_host"].file
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        {"mess": (sim.ExtraWork(1, 3), sim.Eval(3, 900))},
+        {
+            "mess": (sim.Checkpoint(3, 900), sim.TwoCompilations()),
+            "faults": (sim.SlowChip(1, 1.3),),
+        },
+        {"barrier": "job", "faults": (sim.LateLaunch(1, 9, every=3),), "steps": 10},
+    ],
+)
+@pytest.mark.parametrize("anonymize", [False, True])
+def test_a_shrunk_fixture_keeps_the_verdict(tmp_path, job, anonymize):
+    result = simulated(tmp_path / "capture", **job)
+    result.shrink(tmp_path / "fixture", anonymize=anonymize)
+    shrunk = megascale.analyze(tmp_path / "fixture", cache=False)
+    assert (shrunk.step, shrunk.verdict.kind) == (result.step, result.verdict.kind)
+    assert len(named_hosts(shrunk)) == len(named_hosts(result))
+    assert [f.kind for f in shrunk.findings] == [f.kind for f in result.findings]
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_the_shared_messy_captures(name):
+    answer, result = ANSWERS[name], megascale.analyze(MESSY / name, cache=False)
+    if "kinds" in answer:
+        assert result.verdict.kind in answer["kinds"]
+    if "hosts" in answer:
+        assert result.verdict.hosts == answer["hosts"]
+    if "step_ms" in answer:
+        assert result.step.step_ms == approx(answer["step_ms"], rel=0.001)
+    if "untested" in answer:
+        assert answer["untested"] in result.verdict.untested
+        assert {"other_run", "duplicate_host"} & set(problems(result))
+    assert named_hosts(result) == set(answer.get("finding_hosts", answer.get("hosts", ())))
