@@ -41,7 +41,8 @@ def _item(kinds: tuple[type, ...], text: str) -> Fault | Mess:
         raise argparse.ArgumentTypeError(f"choose from {', '.join(by_name)}")
     item = by_name[name](*json.loads(f"[{values}]"))
     for field, value in zip(fields(item), astuple(item), strict=True):
-        if not isinstance(value, int | float if field.type is float else field.type):
+        allowed: Any = int | float if field.type is float else field.type
+        if not isinstance(value, allowed):
             raise argparse.ArgumentTypeError(f"{value!r} is no {field.name}")
     return item
 

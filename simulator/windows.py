@@ -70,7 +70,8 @@ def whole_steps(window: Window, timeline: Timeline, traced: int) -> np.ndarray:
 def regular_steps(job: Job, whole: np.ndarray) -> np.ndarray:
     """Those of the `whole` steps that no one-off pause or eval touches."""
     regular = whole.copy()
-    once = [*job.mess_of(Checkpoint), *(item for item in job.mess_of(Eval) if not item.every)]
+    once: list[Checkpoint | Eval] = [item for item in job.mess_of(Eval) if not item.every]
+    once += job.mess_of(Checkpoint)
     for item in once:
         # It falls in the step that ends at its run. If hosts pause for different times, those
         # that are back first wait for the others in the next step.

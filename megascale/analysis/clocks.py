@@ -1,9 +1,10 @@
 """Put hosts on one clock, using moments that two of them both saw.
 
-Best is the end of a transfer that both recorded; then that of an in-slice collective; then that
-of a recv-done that stalled on both. A moment that is really shared shows the same gap between
-the clocks each time, so a kind whose gaps scatter is not used. The wall clock says which step
-meets which; the steps' own jitter can overrule it.
+Three kinds of moment are tried in turn: the end of a transfer that both hosts recorded, the end of
+an in-slice collective, and the end of a recv-done that stalled on both. A moment that is really
+shared shows the same gap between the two clocks every time, so a kind whose gaps scatter is not
+used. Steps look alike, so the hosts' wall clocks decide which step of one goes with which step of
+the other, unless the steps' small differences in length clearly show another match.
 """
 
 from collections.abc import Callable, Iterator
@@ -27,14 +28,14 @@ _WALL_CLOCK_TRUST_PS = 100 * 10**9
 _MOST_SCATTER_PS = 3 * 10**8
 _EXACT_PS = 2 * 10**7
 _FEWEST_MATCHES = 3
-_CANDIDATES = {True: 5, False: 32}  # with a wall clock, and without
+_GUESSES_WITH_WALL_CLOCK, _GUESSES_WITHOUT = 5, 32
 
 
 @dataclass
 class Clocks:
     reference: int
     offset_ps: Array  # add to a host's times; NaN where nothing relates it to the reference
-    uncertainty_ps: Array  # NaN where the offset is the wall clock's word alone
+    uncertainty_ps: Array  # NaN where only the wall clock gives the offset
 
     def aligned(self, host: int) -> bool:
         return bool(np.isfinite(self.uncertainty_ps[host]))
@@ -49,6 +50,10 @@ class _Fit(NamedTuple):
     scatter_ps: float
     matches: int
 
+    @property
+    def is_exact(self) -> bool:
+        return self.scatter_ps < _EXACT_PS and self.matches > 5
+
 
 class _Anchors:
     """Each kind of moment, as sorted numbers that hold a key and a time in ns."""
@@ -60,7 +65,7 @@ class _Anchors:
         table, ids = self._job.hosts[host].tables["transfers"], self._network.devices
         if not table["outgoing"].any() or not len(ids[other]):
             return np.zeros(0, np.int64)
-        # One device of each is enough, and its like on the other host is usually its peer.
+        # One device of each is enough, and the first devices of two hosts are usually peers.
         ends = (ids[host][0], ids[other][0])
         rows = np.flatnonzero(np.isin(table["source"], ends) & np.isin(table["destination"], ends))
         return _keyed(table["source"][rows] + table["bytes"][rows] * 7, table["end_ps"][rows])
@@ -146,16 +151,13 @@ def _best_fit(
     timed = bool(np.isfinite(wall))
     if timed:
         guesses = np.append(wall, guesses[np.abs(guesses - wall) < _WALL_CLOCK_TRUST_PS + step_ps])
-    guesses = guesses[np.argsort(np.abs(guesses - np.nan_to_num(wall)))[: _CANDIDATES[timed]]]
+    most = _GUESSES_WITH_WALL_CLOCK if timed else _GUESSES_WITHOUT
+    guesses = guesses[np.argsort(np.abs(guesses - np.nan_to_num(wall)))[:most]]
     fits = [fit for guess in guesses.tolist() if (fit := _fit(own, theirs, guess, step_ps))]
     fits = [fit for fit in fits if fit.scatter_ps < min(floor_ps, _MOST_SCATTER_PS)]
     if timed:  # only an exact fit may move the wall clock by a step
-        reach = (min(step_ps / 2, _WALL_CLOCK_TRUST_PS), _WALL_CLOCK_TRUST_PS)
-        fits = [
-            f
-            for f in fits
-            if abs(f.offset_ps - wall) < reach[f.scatter_ps < _EXACT_PS and f.matches > 5]
-        ]
+        fits = [f for f in fits if abs(f.offset_ps - wall) < _WALL_CLOCK_TRUST_PS]
+        fits = [f for f in fits if f.is_exact or abs(f.offset_ps - wall) < step_ps / 2]
     # Within a single step every guess fits well, so a rival must match about as much.
     rivals = [fit for fit in fits if 2 * fit.matches >= max(f.matches for f in fits)]
     if not rivals:

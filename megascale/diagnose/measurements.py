@@ -65,10 +65,10 @@ class Measurements:
 
     @cached_property
     def _links(self) -> tuple[list[SlowLink], bool]:
-        step, late = self.job.step, self.lateness.stragglers
-        return find_slow_links(
-            self.network, bool(step and late and late[0].excess_ms > MATERIAL * step.step_ms)
-        )
+        material_ms = MATERIAL * self.job.step.step_ms if self.job.step else 0
+        late = [*self.lateness.stragglers, self.uneven_work]
+        out_of_step = any(found and found.excess_ms > material_ms for found in late)
+        return find_slow_links(self.network, out_of_step)
 
     @property
     def slow_links(self) -> list[SlowLink]:

@@ -35,7 +35,7 @@ def predict(
     )
     predicted = measured.replayer.step_ms(change)
     if not job.step or predicted is None:
-        cause = "the capture holds no whole step to replay"
+        cause = "the capture holds no whole run to replay"
         raise InputError(job.hosts[0].file, cause, "Profile at least 4 steps.", "no_whole_step")
     return {
         "step_ms": job.step.step_ms,
@@ -57,7 +57,7 @@ def _assumptions(measured: Measurements, change: Change, hosts: set[int]) -> lis
         sharing = "one at a time" if model.links.in_turn else "equally"
         cores, hosts_replayed = model.recording.cores, model.recording.hosts
         said = [
-            f"The job runs as the sample replayed: {count(model.record.steps, 'step')} of"
+            f"The job behaves like the replayed sample: {count(model.record.steps, 'step')} of"
             f" {count(len(cores), 'core')} on {count(len(hosts_replayed), 'host')}.",
             f"Transfers share a host's {number(model.gbps)} Gbps {sharing} ({basis}).",
             "The schedule, compute, staging and latency stay as recorded, and so do waits for"
@@ -67,11 +67,11 @@ def _assumptions(measured: Measurements, change: Change, hosts: set[int]) -> lis
             off = percent(measured.replayer.misfit or 0)
             said.insert(0, f"This is rough: with nothing changed, the replay is {off} off.")
         if model.links.direct:
-            said.append("A group's members exchange pieces, and each goes on once it has its own.")
+            said.append("Each member of a collective goes on as soon as its own data has arrived.")
         if job.hosts_with_untraced_cores:
             said.append("Waits for chips that were not traced stay, so the gain may be larger.")
         if model.recording.placed_by_name:
-            said.append("Hosts' names sort by slice, then by worker; the capture doesn't say.")
+            said.append("The capture has no device ids, so hosts are taken to sort by slice.")
         rate = model.gbps * change.bandwidth
         if change.bandwidth > 1 and job.link.gbps and rate > job.link.gbps:
             said.append(
@@ -90,10 +90,14 @@ def _assumptions(measured: Measurements, change: Change, hosts: set[int]) -> lis
         said.append(
             f"Nothing shows {listing(innocent)} to be late or slow, so fixing changes nothing."
         )
+    if job.interruptions:
+        said.append("Interruptions are left out, as they are from the step.")
+    if job.step and job.step.basis == "run":
+        said.append("The step is the module's own run, without the time between runs.")
     if change.perfect_overlap:
         said.append("Every transfer can hide behind any work. Real dependencies allow less.")
     if any(c.bytes is None for c in job.collectives):
         said.append("Collectives of unknown size take as long as they did.")
     if job.collectives and not job.is_whole:
-        said.append("No host outside the capture sets the pace.")
+        said.append("The hosts that were not captured don't hold the job up.")
     return said

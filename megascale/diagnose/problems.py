@@ -3,10 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import timedelta
 
 from megascale._common.text import count
-from megascale._common.units import listing, ms
+from megascale._common.units import listing, ms, number
 from megascale.analysis.dcn.network import typical
 from megascale.analysis.job import Job
 from megascale.analysis.steps import MATERIAL
@@ -38,8 +37,7 @@ def _stray(stray: Stray) -> Problem:
     ways = [_DIFFERENCES[way] for way in stray.differences if way != "time"]
     if stray.later_s is not None:
         when = "after" if stray.later_s > 0 else "before"
-        apart = timedelta(seconds=round(abs(stray.later_s)))
-        ways.insert(0, f"was captured {apart} (h:mm:ss) {when} the others")
+        ways.insert(0, f"was captured {number(abs(stray.later_s) / 60)} minutes {when} the others")
     said = f"{stray.host} is from another run, and was left out: it {listing(ways, 4)}."
     return Problem("other_run", stray.file, f"{said} {untested} Copy that host's file again.")
 

@@ -137,9 +137,13 @@ def _straggler(
         untested += ["straggler", "slow_link", *_RATE_RULES]
         said = f"{describe_late(measured, late)} Profile every chip to see on which host."
         return "undetermined", [], said
+    if len(late) > 1:  # one that would cost little even on its own is only a finding
+        late = [s for s in late if max(measured.fault_costs_ms([s])) >= material_ms] or late
     hosts = list(dict.fromkeys(measured.job.names[straggler.host] for straggler in late))
     # Other slices' untraced chips may wait for it too, which looks like their normal.
     about = "at least" if late[0].cause == "untraced_chip" else _about(measured)
+    if not late[0].is_steady:  # that cost is read from the steps, and not from a replay
+        about = "about"
     fix = _fixing(len(hosts), measured.straggler_cost_ms, about)
     if measured.straggler_cost_ms < material_ms:
         links = " ".join(describe_slow(measured, link) for link in measured.slow_links)

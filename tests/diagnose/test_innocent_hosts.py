@@ -10,11 +10,11 @@ from pytest import approx
 
 import megascale
 import simulator as sim
-from tests import traces
+from tests.conftest import SHARED
 from tests.diagnose import lockstep
 from tests.diagnose.lockstep import named_hosts
 
-MESSY = traces.ROOT.parent / "shared" / "messy"
+MESSY = SHARED / "messy"
 ANSWERS = json.loads((MESSY / "answers.json").read_text())["captures"] if MESSY.exists() else {}
 JOB = sim.Job(
     sim.Synthetic(1, 8, buffer_bytes=16 << 20, fusion_cycles=2_000_000),

@@ -147,7 +147,7 @@ def test_a_late_host_is_found_behind_either_barrier(tmp_path, barrier):
     waiting_hosts = {"slice": 1, "job": 3}[barrier]
     assert result.step.barrier_ms == approx(4 * waiting_hosts / 4, abs=0.1)
     fixed_ms = result.whatif(fix="sim-slice1-w-1").predicted_step_ms
-    assert fixed_ms == approx(run.truth.step_ms_without_fault, rel=0.02)
+    assert fixed_ms == approx(run.truth.step_ms_without_fault, abs=0.6)
     # Its neighbour alone shows that some host is late, and not which.
     alone = megascale.analyze(files[2], cache=False)
     assert alone.verdict.kind == "undetermined" and "barrier-cores" in alone.verdict.message

@@ -9,9 +9,10 @@ from megascale._common.arrays import Columns
 from megascale.analysis.dcn.network import BULK_BYTES, Network, typical
 from megascale.analysis.replay.event_queue import carried_ps
 
-_SLOWER = 0.93  # a smaller difference is within what healthy hosts show
-_SLOWER_ONE_WAY = 0.8  # how its transfers happen to overlap can take this much from one end
+_SLOWER = 0.93  # of the others' rate. Healthy hosts differ by less than this
+_SLOWER_ONE_WAY = 0.8  # in one direction, chance overlaps of transfers can cost this much
 _BEYOND_DOUBT = 0.5
+_SLOWER_AT_BEST = 0.8
 _STANDARD_ERRORS = 4
 _MOST_SUSPECTS = 4
 _CANDIDATES = 8
@@ -31,15 +32,20 @@ class SlowLink:
         return self.slow_gbps / self.healthy_gbps
 
 
-def find_slow_links(network: Network, has_straggler: bool) -> tuple[list[SlowLink], bool]:
-    """The suspects, and whether any host could be compared with others at all."""
+def find_slow_links(network: Network, out_of_step: bool) -> tuple[list[SlowLink], bool]:
+    """The suspects, and whether any host could be compared with others at all.
+
+    `out_of_step` says that some hosts send later than others, for a straggler or uneven work.
+    """
     pairs = _pair_speeds(network)
     found: list[SlowLink] = []
     ends = np.stack([pairs["source"], pairs["destination"]])
     tested = any(not (ends == h).any(axis=0).all() for h in np.unique(pairs["destination"])[:3])
     while len(found) < _MOST_SUSPECTS and (suspect := _worst(network, pairs)):
-        # A straggler, or another slow link, changes how its peers' transfers share their links.
-        if (has_straggler or found) and suspect.ratio > _BEYOND_DOUBT:
+        # A late sender, or another slow link, changes how transfers share their links. That makes
+        # some of a sound host's transfers look slow, but not its fastest ones.
+        disturbed = out_of_step or bool(found)
+        if disturbed and suspect.ratio > _BEYOND_DOUBT and not _is_never_fast(network, suspect):
             break
         found.append(suspect)
         blamed = np.isin(pairs["source"], suspect.hosts) | np.isin(
@@ -47,6 +53,13 @@ def find_slow_links(network: Network, has_straggler: bool) -> tuple[list[SlowLin
         )
         pairs = arrays.select(pairs, ~blamed)
     return found, tested
+
+
+def _is_never_fast(network: Network, suspect: SlowLink) -> bool:
+    """Whether even the suspect's faster incoming transfers are slow beside other hosts'."""
+    fast = {h: np.quantile(s["gbps"], 0.8) for h, s in enumerate(network.shares) if len(s["gbps"])}
+    own = [fast.pop(host) for host in suspect.hosts if host in fast]
+    return bool(own and fast) and max(own) < _SLOWER_AT_BEST * np.median(list(fast.values()))
 
 
 def _pair_speeds(network: Network) -> Columns:
@@ -105,9 +118,10 @@ def _worst(network: Network, pairs: Columns) -> SlowLink | None:
 
 
 def _healthy_gbps(network: Network, pairs: Columns, guess: float) -> float:
-    """The rate at which a link would finish these pairs' transfers when they did finish.
+    """Search for the link rate at which these pairs' transfers would end when they did.
 
-    `guess` gives a slow peer's transfers a full share for as long as they linger, so it is high.
+    `guess` is too high: it assumes that a slow peer's transfers use a full share of the link for
+    as long as they last.
     """
     samples = []
     for host in np.unique(pairs["destination"])[:_WITNESSES].tolist():

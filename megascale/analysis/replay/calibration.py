@@ -1,4 +1,4 @@
-"""Fit the replay's links, so that with nothing changed it waits as the cores did."""
+"""Fit the replay's links, so that an unchanged replay waits as long as the real cores did."""
 
 from dataclasses import replace
 
@@ -20,8 +20,9 @@ _CLEARLY_BETTER = 0.5
 def stalled_gbps(found: Columns, host_bytes: Array) -> float:
     """The rate that one core's step shows, from its recv-dones. It is a lower bound.
 
-    All that was sent after some send, and received by some later recv-done, crossed the link
-    between the two. The bound is tight where that recv-done stalled.
+    Take any send and any later recv-done. Everything sent after the first and received by the
+    second crossed the link in between. If that recv-done stalled, the link was busy until then, so
+    the bound is close to the real rate.
     """
     rows = np.argsort(-host_bytes, kind="stable")[:_MOST_BOUNDED]
     rows = rows[np.argsort(found["end_ps"][rows])]
@@ -31,7 +32,7 @@ def stalled_gbps(found: Columns, host_bytes: Array) -> float:
     waits = (end - found["wait_ps"][rows]) * (size >= size.max(initial=0) / 8)
     if waits.max(initial=0) <= STALLED_PS:
         return float(bounds.max(initial=0))
-    # What was in flight with it ends just after, with no wait of its own, and tightens the bound.
+    # Transfers that were in flight with a stalled one end just after it, and count with it.
     burst = np.cumsum(
         np.append(0, np.diff(end) > waits[1:] + 0.1 * waits.max()) | (waits > STALLED_PS)
     )
@@ -87,7 +88,7 @@ def _fit(
         return Replay(record, links, staging_ps).waits_ps
 
     def misfit(waits_ps: Array) -> float:
-        """Of the waits' shape: where cores drift apart, which one waits when is chance."""
+        """Compares the sorted waits, since it is chance which of the drifting cores waits when."""
         own = np.sort(waits_ps, axis=None)
         return float(
             np.abs(own * ranked.sum() / max(own.sum(), 1) - ranked).sum()
@@ -114,7 +115,7 @@ def _fit(
 
 
 def _pieces(record: Record) -> int:
-    """That a replay would carry, with each group's members sending to each other."""
+    """How many transfers a replay would carry if each group's members sent to each other."""
     groups = (np.bincount(column) for column in record.sends_to.T if column[0] >= 0)
     return sum(int((sizes * (sizes - 1)).sum()) for sizes in groups)
 

@@ -12,8 +12,10 @@ from megascale.analysis.replay.record import STEP_END, Links, Record
 
 
 def delivered_ps(record: Record, links: Links) -> tuple[Array, Array]:
-    """For a record of one core: when the link would be done with each occurrence, had it been
-    sent when it was, and when its recv-done in fact ended."""
+    """For a record of one core: when the link would deliver each occurrence, and when it ended.
+
+    The sends stay at their recorded times.
+    """
     size, events = len(record.collective), record.events
     waits = np.where(events >= size, record.wait_ps[0, events % size], 0)
     times = np.empty(2 * size + 1)
@@ -27,7 +29,7 @@ def delivered_ps(record: Record, links: Links) -> tuple[Array, Array]:
 
 
 class Replay:
-    """`delay_ps` is from when the links have delivered an occurrence to when a core has it."""
+    """One run of a record. `delay_ps` is how long delivered data takes to reach its core."""
 
     def __init__(self, record: Record, links: Links, delay_ps: Array):
         self._record, self._delay_ps = record, delay_ps

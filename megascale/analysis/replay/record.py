@@ -1,4 +1,4 @@
-"""What a replay is given."""
+"""The input of a replay: the recorded steps, and the links that they run on."""
 
 from dataclasses import dataclass
 
@@ -9,31 +9,39 @@ STEP_END = -1
 
 @dataclass
 class Record:
-    """Steps of cores that run the same ops, as lengths of time in ps. No clock is shared.
+    """Some steps of cores that run the same ops. Times are lengths in ps, so no clock is shared.
 
-    Arrays have a row for each core, and a column for each occurrence or for each stretch.
+    An occurrence is one run of a DCN collective. A stretch is the time from one event to the next,
+    where an event is a send, a recv-done or the end of a step.
     """
 
-    link: Array  # of each core, numbered from 0
-    slices: Array  # of each core, numbered from 0
-    collective: Array  # one row, as is `link_bytes`
-    link_bytes: (
-        Array  # what an occurrence puts on the link, for all the cores that a row stands for
-    )
-    lag_ps: Array  # from the send until its data has left the chip, where a send-done showed it
-    wait_ps: Array  # in its recv-done
+    # A value for each core. Each numbering starts from 0.
+    link: Array  # its host's link
+    slices: Array
+    barrier_groups: Array  # cores with the same number wait for each other in barrier-cores
+
+    # A value for each occurrence.
+    collective: Array
+    link_bytes: Array  # what it puts on a link, for all the cores that a replayed core stands for
+    two_rounds: Array  # whether it is an all-reduce, which scatters and then gathers
+
+    # A row for each core, and a column for each occurrence.
+    lag_ps: Array  # from the send until its data has left the chip, if a send-done showed that
+    wait_ps: Array  # the time in its recv-done
     stalled: Array  # whether that wait was for the network
-    # For a group, a number that its members share. For one-to-one, -1 less the receiving core.
+    first_round_spike_ps: Array  # what latency spikes added to an all-reduce's first round
+    # For a group, a number that its members share. For one-to-one, -1 minus the receiving core.
     sends_to: Array
-    # What ends each stretch: a send (its column), a recv-done (that plus the count) or STEP_END.
+
+    # The event that ends each stretch: for a send, its occurrence's column; for a recv-done, that
+    # column plus the number of occurrences; or STEP_END.
     events: Array
-    own_ps: Array  # the stretch, less its waiting for the slice
-    ici_ps: Array  # that waiting
-    barrier_ps: Array  # a column for each step: the wait in barrier-cores at its start
-    barrier_groups: Array  # of each core: a number that those who meet in that barrier share
-    two_rounds: Array  # one row: an all-reduce scatters, and then gathers
-    first_round_spike_ps: Array  # what latency spikes added to that round, as in `wait_ps`
-    spread: float = 0  # of the log of like transfers' times
+    # A row for each core, and a column for each stretch.
+    own_ps: Array  # the core's own work
+    ici_ps: Array  # its time in in-slice collectives
+
+    barrier_ps: Array  # a row for each core, and a column for each step: its wait at the start
+    spread: float = 0  # the standard deviation of the log of like transfers' times
     warm_up: int = 0  # steps at the start that let the cores settle into their pace
 
     @property
@@ -44,8 +52,8 @@ class Record:
 @dataclass(frozen=True)
 class Links:
     gbps: Array  # of each link
-    in_turn: bool = False  # one transfer at a time, in place of equal shares
+    in_turn: bool = False  # a link carries one transfer at a time, and is not shared equally
     # Who must have sent before a one-to-one transfer starts: its "sender", the "pair", or "all".
     start: str = "sender"
-    # A group's members exchange pieces, each done once it has its own, in place of all together.
+    # Whether each member of a group goes on once it has its own pieces, or all finish together.
     direct: bool = False

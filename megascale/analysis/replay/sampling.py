@@ -1,5 +1,6 @@
-"""Choose the cores and steps to replay, within a bound, and line them up."""
+"""Choose which cores and steps to replay, few enough to be quick, and line their steps up."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,12 +17,12 @@ from megascale.model import topology
 from megascale.model.groups import parse_groups
 from megascale.summary.occurrences import STALLED_PS
 
-# Over all the cores and steps replayed. Cores drift apart around a suspect, and in a pipeline,
-# and it takes more of them to show how.
-_MOST_OCCURRENCES = {False: 1200, True: 3000}
+# How many occurrences to replay, over all cores and steps. Cores drift apart around a late or slow
+# host, and in a pipeline, and it takes more of them to show how.
+_MOST_OCCURRENCES, _MOST_IF_DRIFTING = 1200, 3000
 _MOST_STEPS = 8
 _FEWEST_HOSTS = 4
-_NETWORK_WAIT = 0.02  # a shorter wait, beside the time in flight, is the last copy to the chip
+_NETWORK_WAIT = 0.02  # of the time in flight. A shorter wait is only the last copy to the chip
 
 
 @dataclass
@@ -54,7 +55,8 @@ def record_steps(
     if not a_step:
         return None
     devices, placed_by_name = _devices(job, network)
-    room = _MOST_OCCURRENCES[bool(suspects) or any(c.is_one_to_one for c in job.collectives)]
+    drifting = bool(suspects) or any(c.is_one_to_one for c in job.collectives)
+    room = _MOST_IF_DRIFTING if drifting else _MOST_OCCURRENCES
     cores = _choose_cores(job, lead, suspects, devices, room // a_step // 2)
     most = int(np.clip(room // (a_step * len(cores)) - 1, 1, min(_MOST_STEPS, count)))
     chosen = np.arange(most) + (count - most) // 2
@@ -131,9 +133,11 @@ def _devices(job: Job, network: Network) -> tuple[dict[Core, int], bool]:
 def _choose_cores(
     job: Job, lead: Core, suspects: Sequence[int], devices: dict[Core, int], room: int
 ) -> list[Core]:
-    """Every core if there is room; else the lead's like on each host, which stands for the rest."""
+    """Every core if there is room. Otherwise one core of each host stands for the host's others."""
     placed = (core for core in job.stepping_cores if core == lead or {core, lead} <= devices.keys())
     usable = [core for core in placed if arrays.rows_of(job.detailed_steps(*core))]
+    if suspects and not job.is_whole and lead in devices:
+        usable = _of_whole_slices(usable, lead, devices)
     if len({host for host, _ in usable}) == 1:
         return [lead]
     if len(usable) <= room:
@@ -149,8 +153,21 @@ def _choose_cores(
     return sorted(one_each.values(), key=distance)[: max(room, _FEWEST_HOSTS)]
 
 
+def _of_whole_slices(cores: list[Core], lead: Core, devices: dict[Core, int]) -> list[Core]:
+    """Leave out the slices that lack a host, if the lead's and another lack none.
+
+    Their cores wait for the missing host, which may itself be waiting for the suspect. That wait
+    would stay fixed in the replay, and hide what fixing the suspect returns.
+    """
+    sizes = Counter(topology.slice_of(devices[core]) for core in cores)
+    whole = {number for number, size in sizes.items() if size == max(sizes.values())}
+    if len(whole) < 2 or topology.slice_of(devices[lead]) not in whole:
+        return cores
+    return [core for core in cores if topology.slice_of(devices[core]) in whole]
+
+
 def _same_steps(job: Job, clocks: Clocks, lead: Core, core: Core, chosen: Array) -> Array:
-    """The core's steps that ran with the lead's. For one that it lacks, another stands in."""
+    """The core's steps that ran with the lead's chosen ones. Another replaces one that it lacks."""
     theirs, own = job.detailed_steps(*lead), job.detailed_steps(*core)
     ends = theirs["run_end_ps"][chosen] + clocks.shift_ps(lead[0]) - clocks.shift_ps(core[0])
     place = arrays.nearest(own["run_end_ps"], ends)
@@ -159,6 +176,7 @@ def _same_steps(job: Job, clocks: Clocks, lead: Core, core: Core, chosen: Array)
 
 
 def _row(job: Job, core: Core, chosen: Array) -> Columns:
+    """One core's part of a `Record`, from its chosen steps."""
     steps, every = job.detailed_steps(*core), job.core_occurrences(*core)
     each = [step_occurrences(every, steps, step) for step in chosen.tolist()]
     firsts = arrays.running_total(np.array([arrays.rows_of(found) for found in each]))
@@ -196,9 +214,9 @@ def _row(job: Job, core: Core, chosen: Array) -> Columns:
 
 
 def _spike_ps(job: Job, network: Network, core: Core, device: int | None, row: Columns) -> Array:
-    """A spike is no part of the rate, and stays as long as it was.
+    """What latency spikes added to each occurrence. A faster link would not shorten them.
 
-    The rows are for the first and the second half of what each peer sent.
+    The two rows are for the first and the second half of what each peer sent.
     """
     received, labels = network.received[core[0]], job.hosts[core[0]].labels
     added = np.zeros((2, len(row["collective"])))

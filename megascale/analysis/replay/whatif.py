@@ -21,14 +21,14 @@ from megascale.summary.occurrences import STALLED_PS
 
 # How far fitting may move a rate that hosts recorded, and one guessed from stalls.
 _RECORDED_BOUNDS, _SLOWEST_GUESS = (0.9, 1.1), 0.1
-_ROUGH = 0.05  # a replay further off than this gives most of the large errors
+_ROUGH = 0.05  # most large errors come from replays that miss the recorded step by more than this
 
 
 @dataclass(frozen=True)
 class Change:
     bandwidth: float = 1.0
-    stragglers: Sequence[Straggler] = ()  # to mend
-    slow_links: Sequence[SlowLink] = ()  # to mend
+    stragglers: Sequence[Straggler] = ()  # to fix
+    slow_links: Sequence[SlowLink] = ()  # to fix
     perfect_overlap: bool = False
     free: Sequence[int] = ()  # collectives that would take no time
 
@@ -38,7 +38,7 @@ class Model:
     recording: Recording
     links: Links
     delay_ps: Array
-    is_estimate: bool  # the rate is from stalls, for want of the hosts' own records
+    is_estimate: bool  # the rate comes from stalls, because no host recorded its transfers
 
     @property
     def record(self) -> Record:
@@ -51,6 +51,7 @@ class Model:
     def step_ps(
         self, record: Record, gbps: Array, free: Sequence[int], delays: bool = True
     ) -> float:
+        """`free` collectives take no time. Without `delays`, staging and spikes take none."""
         kept = ~np.isin(record.collective, free)
         delayed = kept * delays
         changed = replace(
@@ -107,12 +108,12 @@ class Replayer:
         return min(float(np.median(rates)) or 1.0, job.link.gbps or np.inf)
 
     def _limited(self, link: SlowLink) -> list[int]:
-        """The hosts whose modelled links are slow. For a peer that is not captured, all are."""
+        """The hosts to give a slow link. If the slow peer was not captured, that is all of them."""
         captured = range(len(self.job.hosts))
         return [host for host in link.hosts if host in captured] or list(captured)
 
     def _leads(self) -> list[Core]:
-        """The cores that others wait for: a suspect's, or else those that wait least."""
+        """The cores that others probably wait for: a suspect's, then those that wait least."""
         stall = {
             core: self.job.core_steps(*core)["dcn_stall_ps"].mean()
             for core in self.job.stepping_cores
@@ -122,7 +123,7 @@ class Replayer:
         return [*late, *slow[:1], *sorted(stall, key=stall.__getitem__)[:4]]
 
     def _staging_ps(self, recording: Recording) -> Array:
-        """A buffer's time to reach the chip, and to leave it where no send-done showed that."""
+        """Each buffer's time to be copied to the chip, and from it if no send-done showed that."""
         job, record, (host, core) = self.job, recording.record, recording.cores[0]
         found = job.core_occurrences(host, core)
         size = np.nan_to_num(job.sizes[found["collective"]])
@@ -193,11 +194,9 @@ class Replayer:
 
     def gain_ms(self, change: Change) -> float | None:
         predicted = self.step_ms(change)
-        return (
-            None
-            if predicted is None or not self.job.step
-            else max(self.job.step.step_ms - predicted, 0)
-        )
+        if predicted is None or not self.job.step:
+            return None
+        return max(self.job.step.step_ms - predicted, 0)
 
     def _gbps(self, model: Model, change: Change) -> Array:
         gbps = model.links.gbps * change.bandwidth
@@ -215,7 +214,7 @@ class Replayer:
         return self._replayed[key]
 
     def _overlapped_ms(self, model: Model, change: Change, excess_ms: float) -> float:
-        """The longer of the busiest core's other work and the slowest link's."""
+        """With perfect overlap, a step takes as long as its busiest core or its slowest link."""
         job, record = self.job, model.record
         each = (job.core_steps(*core) for core in job.stepping_cores)
         rest_ms = (
@@ -234,12 +233,13 @@ class Replayer:
         )
 
     def _peers(self, model: Model, stragglers: Sequence[Straggler]) -> Array:
+        """Marks the replayed cores that are not late. If no late core is replayed, marks none."""
         late = {(s.host, core) for s in stragglers for core in s.cores}
         peers = np.array([core not in late for core in model.recording.cores])
         return peers if not peers.all() else ~peers
 
     def _mended(self, model: Model, stragglers: Sequence[Straggler]) -> Record:
-        """With a straggler's work, or its wait for an untraced chip, as long as its peers'."""
+        """Cut each straggler's work, or its wait for an untraced chip, to that of its peers."""
         record, peers = model.record, self._peers(model, stragglers)
         own_ps, ici_ps = record.own_ps.copy(), record.ici_ps.copy()
         steps = record.steps + record.warm_up
@@ -250,7 +250,7 @@ class Replayer:
                 if host == straggler.host and core in straggler.cores:
                     over = np.maximum(part_ps[row] - usual, 0)
                     if not len(over) % steps:
-                        # Pauses that it meets like any host would outlast the mending.
+                        # Take the median step's excess: pauses that any host has would remain.
                         over = np.tile(np.median(over.reshape(steps, -1), axis=0), steps)
                     share = min(straggler.excess_ms * 1e9 * steps / max(over.sum(), 1), 1)
                     part_ps[row] = np.maximum(part_ps[row] - over * share, 0)

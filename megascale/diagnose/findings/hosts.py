@@ -44,9 +44,11 @@ def _stragglers(measured: Measurements, least_ms: float) -> Iterator[Finding]:
         if not late:
             continue
         cost_ms, note = _cost(measured, late, least_ms)
-        if cost_ms < least_ms:
-            continue
         worst = late[0]
+        # A clear second fault is worth knowing of, even if the job has slack for it.
+        is_second = measured.all_faults_cost_ms >= least_ms and worst.excess_ms >= 2 * least_ms
+        if cost_ms < least_ms and not is_second:
+            continue
         said = f"{what} is {ms(worst.own_ms)} a step there and {ms(worst.peers_ms)} elsewhere."
         barrier_ms = _others_barrier_ms(measured.job, worst.host)
         if cause == "late_launch" and barrier_ms >= worst.excess_ms / 2:
@@ -72,7 +74,8 @@ def _slow_links(measured: Measurements, least_ms: float) -> Iterator[Finding]:
         cost_ms, note = _cost(measured, [link], least_ms)
         if cost_ms < least_ms and measured.slow_link_cost_ms >= least_ms:
             cost_ms, note = measured.slow_link_cost_ms, " The cost is that of all the slow links."
-        if cost_ms >= least_ms:
+        is_second = measured.straggler_cost_ms >= 2 * least_ms
+        if cost_ms >= least_ms or is_second:
             said = (
                 f"{describe_slow(measured, link)} That is {number(link.slow_gbps)} Gbps a host,"
                 f" against {number(link.healthy_gbps)}.{note}"
@@ -86,7 +89,7 @@ def _cost(
 ) -> tuple[float, str]:
     """What fixing these returns, with a note if another fault has to be fixed first."""
     now_ms, later_ms = measured.fault_costs_ms(faults)
-    if now_ms >= least_ms:
+    if now_ms >= least_ms or later_ms < least_ms:
         return now_ms, ""
     return later_ms, " Another fault hides it: the gain comes once that one is fixed."
 
