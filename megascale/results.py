@@ -15,6 +15,7 @@ from megascale.analysis.compute.explain import OpExplainer
 from megascale.analysis.dcn.explain import Explainer, resolve
 from megascale.analysis.dcn.series import Series
 from megascale.analysis.estimate.dump import DumpEstimate
+from megascale.analysis.interruptions import Interruption
 from megascale.analysis.sharding import Sharding
 from megascale.analysis.steps import Step
 from megascale.diagnose.bottleneck import Bottleneck
@@ -113,6 +114,7 @@ class Result(_WithCollectives):
         self.findings: list[Finding] = diagnosis.findings
         self.problems: list[Problem] = diagnosis.problems
         self.step: Step | None = self._job.step
+        self.interruptions: list[Interruption] = self._job.interruptions
         self.bottleneck: Bottleneck | None = self._measured.in_slice.bottleneck
         self.tables = _Tables(self._measured.table_makers(by))
 

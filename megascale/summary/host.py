@@ -1,5 +1,6 @@
 """Reduce one host's trace to its summary."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypeVar
 
@@ -29,6 +30,7 @@ from megascale.read.trace import (
 )
 from megascale.summary.core import CoreSummary, reduce_core
 from megascale.summary.host_ops import HostOps, join_ops
+from megascale.summary.ici_times import in_stretches, sampled_stretches
 from megascale.summary.modules import Modules
 from megascale.summary.stored_ops import of_first_format, read_stored_ops
 from megascale.summary.transfers import expected_transfers, host_events, recorded_transfers
@@ -48,8 +50,9 @@ def reduce_host(
     with thread_pool(threads) as pool:
         recorded = pool.submit(recorded_transfers, trace) if early else None
         first = next(iter(planes), None)
-        reduced = pool.map(lambda n: reduce_core(planes[n], modules, n == first), planes)
-        cores = {n: core for n, core in zip(planes, reduced, strict=True) if len(core.scanned.work)}
+        each = pool.map if threads > 1 else map
+        reduced = each(lambda n: (n, reduce_core(planes[n], modules, n == first)), planes)
+        cores, window = _trimmed(reduced, len(planes), expected_transfers(trace), most_rows)
     if not cores:
         raise no_tpu_ops(trace)
     stats = planes[next(iter(cores))].stats()
@@ -72,8 +75,7 @@ def reduce_host(
         compute_is_merged=merged,
         problems=[*trace.problems, *_problems(trace, planes, cores, modules)],
     )
-    window = _window(cores, expected_transfers(trace), most_rows)
-    _join_cores(summary, cores, window)
+    _join_cores(summary, cores)
     tables = summary.tables
     tables |= ops.tables
     rows = arrays.rows_of(tables["occurrences"])
@@ -94,13 +96,29 @@ def reduce_host(
     return summary
 
 
-def _window(cores: dict[int, CoreSummary], transfers: float, most_rows: int) -> Window | None:
-    first = next((core for core in cores.values() if len(core.scanned.runs)), None)
-    rows = transfers + sum(arrays.rows_of(core.tables["occurrences"]) for core in cores.values())
-    if not first:
-        return None
-    runs = first.tables["runs"] | {"core": np.zeros(len(first.scanned.runs), np.int32)}
-    return detail_window_ps(runs, first.scanned.programs, rows, most_rows)
+def _trimmed(
+    reduced: Iterator[tuple[int, CoreSummary]], count: int, transfers: float, most_rows: int
+) -> tuple[dict[int, CoreSummary], Window | None]:
+    """The cores that ran ops. Each drops the detail that won't be kept before the next is read.
+
+    The first of them stands for all `count` cores in choosing what to keep.
+    """
+    cores: dict[int, CoreSummary] = {}
+    window, stretches = None, 0
+    for number, core in reduced:
+        scanned, tables = core.scanned, core.tables
+        if not len(scanned.work):
+            continue
+        if not cores:
+            rows = transfers + count * arrays.rows_of(tables["occurrences"])
+            runs = tables["runs"] | {"core": np.zeros(len(scanned.runs), np.int32)}
+            window = detail_window_ps(runs, scanned.programs, rows, most_rows)
+            stretches = sampled_stretches(scanned.ici_occurrences)
+        if window:
+            tables["occurrences"] = _inside(tables["occurrences"], window)
+        scanned.ici_occurrences = in_stretches(scanned.ici_occurrences, stretches)
+        cores[number] = core
+    return cores, window
 
 
 def _inside(table: Columns, window: Window) -> Columns:
@@ -160,7 +178,7 @@ def _codes(items: list[T], known: dict[T, int]) -> Array:
     return np.array([known.setdefault(item, len(known)) for item in items], np.int64)
 
 
-def _join_cores(summary: HostSummary, cores: dict[int, CoreSummary], window: Window | None) -> None:
+def _join_cores(summary: HostSummary, cores: dict[int, CoreSummary]) -> None:
     """Turn each core's own numbering of programs and collectives into the host's."""
     programs: dict = {}
     collectives: dict = {}
@@ -174,8 +192,6 @@ def _join_cores(summary: HostSummary, cores: dict[int, CoreSummary], window: Win
         }
         # A core whose capture lacks a collective's recv-done knows less of it.
         described |= {c.key: c for c in kinds.collectives if c.recv_op or c.key not in described}
-        if window:
-            core.tables["occurrences"] = _inside(core.tables["occurrences"], window)
         for name, table in core.tables.items():
             table["core"] = np.full(arrays.rows_of(table), number, np.int32)
             recoded = {key: codes[key][table[key]] for key in codes if key in table}

@@ -41,19 +41,22 @@ def ici_occurrences(ops: Sequence[IciOp], events: Columns) -> Columns:
     return found
 
 
-def _sample(cores: Mapping[int, Columns]) -> Mapping[int, Columns]:
-    """Bound the matching of a long capture, by keeping the same stretches of time on every core."""
-    ends = max(cores.values(), key=arrays.rows_of)["end_ps"]
+def sampled_stretches(found: Columns) -> int:
+    """Choose stretches of time in which to match a long capture's occurrences across cores.
+
+    Each is a power of two long, and one in every few is taken. So a time is in one if it has none
+    of the returned bits. With few occurrences that is 0, which takes them all.
+    """
+    ends = found["end_ps"]
     if len(ends) <= _MOST_MATCHED:
-        return cores
-    # Stretches are a power of two long, and one in every few is kept.
+        return 0
     length_bits = (int(np.ptp(ends)) * _MOST_MATCHED // len(ends) // _STRETCHES).bit_length()
     every = 1 << (len(ends) // _MOST_MATCHED).bit_length()
-    mask = (every - 1) << length_bits
-    return {
-        core: arrays.select(own, np.flatnonzero(own["end_ps"] & mask == 0))
-        for core, own in cores.items()
-    }
+    return (every - 1) << length_bits
+
+
+def in_stretches(found: Columns, stretches: int) -> Columns:
+    return arrays.select(found, np.flatnonzero(found["end_ps"] & stretches == 0))
 
 
 def _late_times(cores: Mapping[int, Columns]) -> dict[int, Array]:
@@ -114,7 +117,6 @@ def join_ici(
             described[op.key] = op
     place = {key: code for code, key in enumerate(described)}
     codes = {core: np.array([place[op.key] for op in own], np.int64) for core, own in ops.items()}
-    found = _sample(found)
     late = _late_times({core: own | {"op": codes[core][own["op"]]} for core, own in found.items()})
     parts = []
     for core, own in found.items():

@@ -9,6 +9,8 @@ from megascale._common.arrays import Columns
 from megascale.model.collective import Program
 
 _FEWEST_RUNS = 5
+# Of the rows allowed. A table is worth its memory when it is whole; a sample need not be large.
+_SAMPLE_SHARE = 1 / 3
 
 
 def detail_window_ps(
@@ -24,7 +26,7 @@ def detail_window_ps(
     np.maximum.at(longest, module, runs["duration_ps"])
     dominant = module == (np.bincount(module, runs["duration_ps"]) - longest).argmax()
     starts = runs["start_ps"][dominant]
-    kept = max(int(len(starts) * most_rows / rows), _FEWEST_RUNS)
+    kept = max(int(len(starts) * _SAMPLE_SHARE * most_rows / rows), _FEWEST_RUNS)
     first = (len(starts) - kept) // 2
     if first < 1:
         return None
