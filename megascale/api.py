@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,14 @@ from megascale.analysis.estimate.scenario import Scenario
 from megascale.analysis.job import Job
 from megascale.analysis.sharding import study_sharding
 from megascale.diagnose.diagnosis import diagnose
+from megascale.diagnose.flags import without_set
 from megascale.diagnose.mistakes import diagnose_dump
 from megascale.export.inputs import Inputs
 from megascale.gates import budgets as budget_gates
 from megascale.gates import compare as comparison
 from megascale.gates.saved import load_saved
 from megascale.hlo.compiled import Compiled, load_compiled
-from megascale.hlo.dump import holds_hlo, load_dump
+from megascale.hlo.dump import holds_hlo, load_dump, read_flags
 from megascale.model.hardware import LinkOptions
 from megascale.model.tables.identity import GROUPINGS
 from megascale.read.discover import Capture, discover, head_of, local_file
@@ -67,7 +69,14 @@ def analyze(
     with inputs.capture() as capture:
         hosts, problems = summarize_hosts(capture, hlo, jobs, cache, ray, progress)
     job = Job.of(hosts, options, step_module)
-    return Result(capture.label, inputs, diagnose(job, capture.problems + problems), by)
+    diagnosis = diagnose(job, capture.problems + problems)
+    if hlo:
+        already_set = read_flags(hlo)
+        diagnosis.findings = [
+            replace(found, remedy=without_set(found.remedy, already_set))
+            for found in diagnosis.findings
+        ]
+    return Result(capture.label, inputs, diagnosis, by)
 
 
 def analyze_hlo(

@@ -2,6 +2,7 @@
 
 import lzma
 import re
+import shutil
 import sys
 
 import pytest
@@ -56,6 +57,18 @@ def test_a_flag_that_is_set_already_is_not_suggested(value, kept):
     left = flags.without_set(remedy, {"xla_tpu_enable_ag_backward_pipelining": value})
     assert ("ag_backward_pipelining" in left) == kept
     assert left.startswith("Do this. Try") and "chunk_size" in left
+
+
+def test_analyze_leaves_out_a_flag_that_the_given_dump_has_set(tmp_path):
+    def remedies(hlo):
+        found = megascale.analyze(SAMPLES / "poor_overlap", hlo=hlo).findings
+        return " ".join(finding.remedy for finding in found)
+
+    [flag] = flags.suggestions()["sink_all_reduce"].set
+    assert flag in remedies(DUMP)
+    file = next(shutil.copytree(DUMP, tmp_path / "dump").glob("*comp_env.txt"))
+    file.write_text(file.read_text().replace(f"{flag}: false", f"{flag}: true"))
+    assert flag not in remedies(tmp_path / "dump")
 
 
 def rate_findings(folder, efficiency):
