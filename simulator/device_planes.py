@@ -12,7 +12,7 @@ from simulator.targets import collective_info, retarget_text
 from simulator.timeline import Timeline
 from simulator.units import MS, US
 from simulator.windows import Window, traced_cores
-from simulator.wire import Events, Plane, Unsigned, Value
+from simulator.wire import Events, Plane, Unsigned, Value, encode
 
 _SECOND_MODULE_ID, _EVAL_ID = 1184467440737095516, 4242424242424242424
 _OTHER_MODULES_OP = (
@@ -147,6 +147,10 @@ def _describe(
         stats["tf_op"] = f"{op.scope}:"
     if op.source:
         stats["source"] = op.source
+    if op.cost:
+        stats["flops"], stats["bytes_accessed"] = op.cost
+        # One access, all of it in memory space 1, which is HBM.
+        stats["memory_access_breakdown"] = encode(1, encode(2, 1) + encode(3, op.cost[1]))
     if op.transfer_type:
         stats["dcn_collective_info"] = collective_info(op.transfer_type, op.shift, slices, devices)
     return retarget_text(op.text, slices, devices), op.name, stats

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from megascale.hlo import ici, loops, shapes
 from megascale.hlo.model import Computation, Instruction, Module
 from megascale.hlo.text import parse_module
+from megascale.hlo.work import Work, WorkCounter
 from simulator import synthetic
 from simulator.chips import CHIPS, Chip
 from simulator.job import Synthetic
@@ -49,6 +50,7 @@ class Op(NamedTuple):
     source: str
     transfer_type: str = ""
     shift: int = 0
+    cost: tuple[int, int] | None = None  # FLOPs and HBM bytes of a compute op, counted from its HLO
 
 
 class Slot(NamedTuple):
@@ -148,6 +150,7 @@ class _Unroller:
                 self._ici(op, operand, collective)
             else:
                 self._add(op, self._category(op), "compute", self._compute_ps(op))
+                self._count_work(place, op)
 
     def _loop(self, place: Computation, op: Instruction) -> None:
         trips, slots = loops.trip_count(self.module, place, op), self.program.slots
@@ -191,6 +194,13 @@ class _Unroller:
         if op.opcode == "fusion":
             category = "custom fusion" if found.phase else "all-reduce-scatter fusion"
         self._add(op, category, f"ici-{found.phase}".rstrip("-"), 100 * NS, number)
+
+    def _count_work(self, place: Computation, op: Instruction) -> None:
+        ops, number = self.program.ops, self.op_numbers[op.name]
+        if ops[number].cost is None:
+            work = WorkCounter(self.module).of(place, op) or Work("free")
+            cost = int(work.flops + work.vector_ops), int(work.hbm_bytes)
+            ops[number] = ops[number]._replace(cost=cost)
 
     def _compute_ps(self, op: Instruction) -> int:
         if op.cycles:

@@ -19,6 +19,7 @@ SAMPLES = {
         seed=2,
     ),
     "healthy": Job("v5p_two_hosts_a_slice", slices=2, steps=3, compute_scale=3, seed=3),
+    "one_slice": Job("v5e_scan_overlap", slices=1, steps=3, seed=6),
     "poor_overlap": _POOR_OVERLAP,
     "poor_overlap_regressed": replace(_POOR_OVERLAP, link_efficiency=0.65, seed=5),
 }
