@@ -50,7 +50,7 @@ def test_it_opens_with_the_verdict_and_sorts_filters_and_drills_down(open_report
     page = open_report(SAMPLES / "slow_link")
     assert "sim-slice1-w-0" in page.locator(".lead").first.inner_text()
     assert (
-        page.evaluate("[...document.images].filter(image => image.naturalWidth > 500).length") == 8
+        page.evaluate("[...document.images].filter(image => image.naturalWidth > 500).length") == 10
     )
     page.locator("#collectives th", has_text="slack").click()
     assert first_cells(page)[0] == "all-reduce_0"
@@ -90,3 +90,13 @@ def test_a_large_job_with_hostile_names_stays_small_and_usable(open_report, tmp_
     )
     page.locator("#collectives input").fill("onerror")
     assert first_cells(page) == [f"c0{HOSTILE}"]
+
+
+def test_one_slice_leads_with_the_bottleneck_and_has_no_dcn_plots(open_report):
+    page = open_report(SAMPLES / "one_slice")
+    assert page.locator(".lead").first.inner_text().startswith("Bottleneck: compute")
+    assert page.evaluate("[...document.images].map(image => image.alt)") == [
+        *("steps", "scopes", "roofline")
+    ]
+    page.locator("#ops summary").first.click()
+    assert "TFLOP/s" in page.locator("details[open]").inner_text()
