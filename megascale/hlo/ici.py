@@ -93,7 +93,7 @@ def _group_and_array(
     if kind != "reduce-scatter":
         return group_size, result_bytes
     if operand_bytes is None and result_bytes is not None and group_size:
-        operand_bytes = result_bytes * group_size
+        operand_bytes = result_bytes * group_size if result_bytes * group_size < 2**60 else None
     return group_size or _ratio(operand_bytes, result_bytes), operand_bytes
 
 

@@ -9,6 +9,7 @@ from itertools import pairwise
 # Wrappers that JAX adds, drops or renames between versions.
 _CALLS = re.compile(r"(?:p?jit|named_call)\([^()]*\)|closed_call|shard_map|shmap_body")
 _EMPTY = re.compile(r"(?:transpose|jvp|vmap|checkpoint|remat\w*)\(\)")
+_LONGEST = 2000  # characters of a scope; real ones reach about 600
 _PARAMETERS = re.compile(r"\[\w+=.*", re.DOTALL)  # older JAX writes `reduce_sum[axes=(0,)]`
 _ADDED_BY_JAX = re.compile(
     r"|main|wrapped|while|body|cond|scan|branch_\d+_fun|checkpoint|remat\d?|rematted_computation"
@@ -39,9 +40,9 @@ def scope_group(scope: str) -> str:
     It is the same for every layer, for the forward and the backward pass, and after a recompile.
     It keeps the user's names, the jitted functions that they call, and the JAX op.
     """
-    scope = _PARAMETERS.sub("", scope.partition(";")[0].removesuffix(":"))
+    scope = _PARAMETERS.sub("", scope.partition(";")[0].removesuffix(":")[:_LONGEST])
     scope = re.sub(r"^p?jit\([^()]*\)/", "", scope)  # the module's own name
-    *outer, op = re.sub(r"\w+\(|\)", "", scope).split("/")
+    *outer, op = re.sub(r"\b\w++\(|\)", "", scope).split("/")
     # A kernel's name may go on to list its block sizes.
     names = [name.partition("=")[0] for name in outer if not _ADDED_BY_JAX.fullmatch(name)]
     # Flax and Pallas repeat a name at the start of the next: `attention/attention.query`.

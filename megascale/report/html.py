@@ -70,12 +70,16 @@ def page(
     ]
     if not rows:
         plots = {name: png for name, png in plots.items() if name not in DCN_NAMES}
+    first_of_scope: dict[str, Row] = {}
+    for row in op_rows:
+        if row["scope_group"]:  # not a row that sums the rest
+            first_of_scope.setdefault(row["scope_group"], row)
     op_drills = [
         (
             f"{row['label']}: {ms(row['total_ms'])} of self time",
             op_explanation.view(explain(row), None),
         )
-        for row in op_rows[:_MOST_OP_DRILLS]
+        for row in list(first_of_scope.values())[:_MOST_OP_DRILLS]
     ]
     drills = [
         (

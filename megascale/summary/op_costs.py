@@ -14,8 +14,9 @@ _BREAKDOWN = build_messages(
     {"Breakdown": "*Access accesses 1", "Access": "uint64 memory_space 2, uint64 size 3"},
 )["Breakdown"]
 _HBM = 1
-_ARRAY = re.compile(r"([a-z]\w*\[[^\]]*\])(\{[^{}]*\})?")
-_RESULT_AND_OPERANDS = re.compile(r" = (.*?) [a-z][a-z0-9-]*\((.*?)\)(?:, [a-z_]+=|$)", re.DOTALL)
+_ARRAY = re.compile(r"\b([a-z]\w*+\[[^\[\]]*+\])(\{[^{}]*+\})?")
+_OPCODE = re.compile(r" [a-z][a-z0-9-]*+\(")
+_OPERANDS_END = re.compile(r"\), [a-z_]++=")
 
 
 def op_cost(
@@ -46,10 +47,9 @@ def _stated_hbm_bytes(breakdown: bytes) -> int | None:
 
 def _hbm_bytes_by_layout(category: str, text: str, accessed: int) -> int:
     """Estimate from the op's HLO, where a layout with `S(n)` marks an array outside HBM."""
-    shapes = _RESULT_AND_OPERANDS.search(text)
-    if not shapes:
+    result, operands = map(_by_memory, _result_and_operands(text))
+    if not any(result):  # the event's name is not HLO text
         return accessed
-    result, operands = _by_memory(shapes[1]), _by_memory(shapes[2])
     # An asynchronous copy names both arrays in both ops. The start reads, and the done writes.
     if category.endswith("-done"):
         return min(result[0], accessed)
@@ -57,6 +57,12 @@ def _hbm_bytes_by_layout(category: str, text: str, accessed: int) -> int:
         return min(operands[0], accessed)
     in_hbm, elsewhere = result[0] + operands[0], result[1] + operands[1]
     return max(min(accessed - elsewhere, in_hbm), 0) if elsewhere else accessed
+
+
+def _result_and_operands(text: str) -> tuple[str, str]:
+    """Those two parts of an op's HLO text, with their layouts."""
+    result, *rest = _OPCODE.split(text.partition(" = ")[2], maxsplit=1)
+    return result, _OPERANDS_END.split(rest[0], maxsplit=1)[0] if rest else ""
 
 
 def _by_memory(shapes: str) -> tuple[int, int]:
@@ -72,6 +78,5 @@ def _by_memory(shapes: str) -> tuple[int, int]:
 
 def result_shape(text: str) -> str:
     """The largest array that the op returns, without its layout."""
-    found = _RESULT_AND_OPERANDS.search(text)
-    shapes = [shape for shape, _ in _ARRAY.findall(found[1])] if found else [""]
+    shapes = [shape for shape, _ in _ARRAY.findall(_result_and_operands(text)[0])]
     return max(shapes, key=lambda shape: size_bytes(shape) or 0, default="")

@@ -3,6 +3,7 @@
 This is a stored format (fixture format 2), so its names may only be added to.
 """
 
+import re
 from dataclasses import replace
 
 import msgspec
@@ -14,8 +15,10 @@ from megascale.model.op_catalog import decode_catalog, encode_catalog
 from megascale.model.summary import IciOp
 from megascale.model.tables.schema import as_views
 from megascale.model.tables.summary import SUMMARY
+from megascale.model.work import NOT_COMPUTE
 from megascale.summary.host_ops import OP_TABLES, HostOps
 
+_COMPILERS_NAME = re.compile(r"(?:[a-z-]+_)*fusion\b|(?:copy|reshape|slice|transpose|convert)\b")
 _PS_PER_NS = 1000  # times are stored to the nanosecond, which takes a third less room
 
 
@@ -29,6 +32,8 @@ def store_ops(ops: HostOps, anonymize: bool) -> str:
     if anonymize:
         columns = decode_catalog(ops.catalog).to_pydict()
         columns["scope"] = columns["source"] = [None] * len(columns["name"])
+        named = zip(columns["name"], columns["category"], columns["work"], strict=True)
+        columns["name"] = [_anonymous(*op, row) for row, op in enumerate(named)]
         ici_ops = [replace(op, scope="", source="") for op in ops.ici_ops]
         ops = HostOps(encode_catalog(columns), ici_ops, ops.tables)
     tables = {
@@ -39,6 +44,12 @@ def store_ops(ops: HostOps, anonymize: bool) -> str:
         for name, table in ops.tables.items()
     }
     return msgspec.json.encode(_Stored(msgspec.Raw(ops.catalog), ops.ici_ops, tables)).decode()
+
+
+def _anonymous(name: str, category: str, work: str, row: int) -> str:
+    """JAX names kernels and some other compute ops after their scope, so those are renamed."""
+    by_compiler = work != "kernel" and (name.startswith(category) or _COMPILERS_NAME.match(name))
+    return name if by_compiler or work in NOT_COMPUTE else f"op.{row}"
 
 
 def read_stored_ops(file: str, text: str) -> HostOps:

@@ -1,12 +1,24 @@
 """Self time, costs, roll-ups, the bottleneck and compute's findings, on traces made by hand."""
 
+import json
+
 import pytest
 from pytest import approx
 
 import megascale
 from megascale.model.scopes import scope_group, short_scope, training_pass
 from tests import traces
-from tests.ops.support import V6E_PEAKS, analyze, by_name, findings, kernel, matmul, op, steps_of
+from tests.ops.support import (
+    V6E_PEAKS,
+    analyze,
+    by_name,
+    findings,
+    kernel,
+    matmul,
+    op,
+    steps_of,
+    sync,
+)
 from tests.traces import US, Op
 
 FORWARD = "jit(step)/jvp(Model)/layers_{}/mlp/dot_general"
@@ -206,3 +218,28 @@ def test_a_kernels_impossible_cost_counts_only_up_to_the_peak(tmp_path):
     found = analyze(tmp_path, [(kernel("splash", flops=10**12), 0, 500)], **V6E_PEAKS)
     assert found["ops"][0]["flops"] == 10**12
     assert found["utilization"]["flops_utilization"] == approx(0.5)
+
+
+def test_compilations_that_share_their_ops_still_run_them_once_a_step(tmp_path):
+    ops, runs = traces.repeated([(op("a", program_id=7), 0, 900)], 1000, 9)
+    runs = [(f"jit_step({7 + i % 2})", *span) for i, (_, *span) in enumerate(runs)]
+    [row] = traces.analyze(tmp_path, traces.space(ops, runs))["ops"]
+    assert row["per_step"] == approx(1)
+
+
+def test_odd_names_and_costs_give_unknowns_and_no_error(tmp_path):
+    long = "a" * 200_000
+    events = [
+        (Op("", ""), 0, 100),
+        (Op(f"%x = {long} " + "b(" * 50_000, "loop fusion", long, bytes_accessed=8), 100, 100),
+        (op("huge", flops=-1, bytes_accessed=2**63 - 1, memory_access_breakdown=b"\xff"), 200, 0),
+        (sync("rs", "reduce-scatter", f"u8[{2**49}]", group="[1,1048576]<=[1048576]"), 300, 600),
+    ]
+    message = steps_of(events, peak_teraflops_per_second=float("nan"))
+    result = megascale.analyze(traces.save(tmp_path, message), cache=False)
+    found = json.loads(json.dumps(result.to_dict(), allow_nan=False))
+    rows = by_name(found["ops"])
+    assert (rows["huge"]["flops"], rows["huge"]["hbm_gb_per_s"]) == (None, None)
+    assert (rows["?"]["category"], found["ici"][0]["bytes"]) == ("unknown", None)
+    for name in rows:
+        assert repr(result.explain(name)).startswith(name)

@@ -78,7 +78,10 @@ def test_anonymize_removes_scopes_and_sources_and_keeps_passes(whole, tmp_path):
         whole.shrink(folder := tmp_path / str(anonymize), anonymize=anonymize)
         [file] = folder.iterdir()
         assert (SECRET.encode() in gzip.decompress(file.read_bytes())) != anonymize
-    assert megascale.analyze(folder).to_dict()["passes"][0]["name"] == "backward"
+    found = megascale.analyze(folder).to_dict()
+    assert found["passes"][0]["name"] == "backward"
+    names = {row["name"] for row in found["ops"]}
+    assert {"while.1", "psum"} <= names and "gmm" not in names
 
 
 @pytest.mark.parametrize(

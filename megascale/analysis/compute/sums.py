@@ -25,10 +25,11 @@ def job_sums(job: Job) -> tuple[pa.Table, Columns]:
             host.tables["kernel_costs"],
             places[host.op_catalog],
         )
+        codes = np.array(
+            [program_codes.get((p.module, p.program_id), -1) for p in host.programs], int
+        )
         runs = np.zeros(len(program_codes))
-        for ran, count in zip(host.programs, _runs_per_step(job, index).tolist(), strict=True):
-            if (ran.module, ran.program_id) in program_codes:
-                runs[program_codes[ran.module, ran.program_id]] = count
+        runs[codes[codes >= 0]] = _runs_per_step(job, index, codes >= 0)[codes >= 0]
         sums["occurrences"][place] += own["occurrences"]
         sums["self_ps"][place] += own["self_ps"]
         sums["per_step"][place] += own["run_occurrences"] * runs[program[place]]
@@ -61,13 +62,23 @@ def _join_catalogs(texts: list[str]) -> tuple[pa.Table, dict[str, Array]]:
     return pa.concat_tables(parts).combine_chunks(), places
 
 
-def _runs_per_step(job: Job, host: int) -> Array:
+def _runs_per_step(job: Job, host: int, has_ops: Array) -> Array:
     """How often each of the host's programs runs in a step, on the cores that run it at all."""
     runs, size = job.hosts[host].tables["runs"], len(job.hosts[host].programs)
-    in_steps, steps = np.zeros(size), np.zeros(size)
+    in_steps, steps, inner = np.zeros((3, size))
     for core, rows in arrays.groups(runs["core"]).items():
         own, program = job.core_steps(host, core), runs["program"][rows]
         inside = step_of(runs["start_ps"][rows], own) >= 0
         in_steps += np.bincount(program[inside], minlength=size)
-        steps[np.unique(program)] += arrays.rows_of(own)
-    return in_steps / np.maximum(steps, 1)
+        steps[np.bincount(program, minlength=size) > 0] += arrays.rows_of(own)
+        inner += np.bincount(program[1:-1], minlength=size)
+    per_step = in_steps / np.maximum(steps, 1)
+    # Two compilations of a module may share their ops, which then name only one of them. Those
+    # ops' sums were divided among that one's runs alone, so the other's runs are added here.
+    modules = np.array([program.module for program in job.hosts[host].programs])
+    for module in set(modules[~has_ops & (per_step > 0)]):
+        alike = modules == module
+        named, ran_ops = alike & has_ops, runs["run_ops"][(alike & ~has_ops)[runs["program"]]].any()
+        if ran_ops and named.sum() == 1 and inner[named].all():
+            per_step[named] = per_step[alike].sum() * inner[named] / inner[alike].sum()
+    return per_step

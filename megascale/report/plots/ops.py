@@ -15,11 +15,11 @@ Row = dict[str, Any]
 _TOP_SCOPES = 15
 _NAMED_POINTS = 3
 _KINDS_OF_TIME = {
-    "forward": ("forward", SKY),
+    "forward": ("forward", GREEN),
     "backward": ("backward", BLUE),
     "remat": ("remat", ORANGE),
     "other": ("other compute", GREY),
-    "ici": ("ICI", GREEN),
+    "ici": ("ICI", SKY),
     "host_transfer": ("host", PURPLE),
     "dcn_stall": ("DCN", RED),
 }
