@@ -58,6 +58,7 @@ class Link:
 class Achieved:
     """What real programs reach on any chip. hardware.toml explains each figure and its basis."""
 
+    narrow_type_share: float
     hbm_share: float
     gather_hbm_share: float
     gather_row_cycles: float

@@ -107,8 +107,13 @@ def test_a_matmul_is_bound_by_the_matrix_unit_and_a_copy_by_hbm(run):
     )
 
 
-def test_int8_is_twice_as_fast_and_a_shallow_matmul_is_padded(run):
-    assert run(module(matmul("y")).replace("bf16", "s8")).step["step_ms"] == close(MATMUL_MS / 2)
+def test_only_a_type_that_the_chip_has_is_faster(run):
+    int8, fp8 = (run(module(matmul("y")).replace("bf16", t)).step for t in ("s8", "f8e4m3fn"))
+    assert int8["step_ms"] == close(MATMUL_MS / 2 / CHIP.achieved.narrow_type_share)
+    assert fp8["step_ms"] == close(MATMUL_MS)
+
+
+def test_a_shallow_matmul_is_padded_to_the_matrix_unit(run):
     in_vmem = "%a = bf16[65536,DEPTH]{1,0:S(1)} bitcast(%x)\n%b = bf16[DEPTH,8192]{1,0:S(1)} bitcast(%w)\n"
     in_vmem += "%y = bf16[65536,8192]{1,0:S(1)} convolution(%a, %b), dim_labels=bf_io->bf"
     half, full = (run(module(in_vmem.replace("DEPTH", depth))).step for depth in ("128", "256"))
@@ -289,6 +294,7 @@ def test_an_impossible_scenario_names_its_flag(scenario):
         ("v6e", 256, "all-to-all", 256, 16 / 8),
         ("v5p", 64, "reduce-scatter", 64, 63 / 64 / 6),
         ("7x", 128, "all-gather", 128, 63 / 64 / 6),  # a chip's two devices get one copy
+        ("7x", 128, "all-gather", 64, 2 * 63 / 64 / 6),  # two groups share the links
     ],
 )
 def test_ici_time_follows_the_grid(chip, devices, kind, members, times_one_link):

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import megascale
-from megascale.hlo.text import parse_instruction
+from megascale.hlo.loops import trip_count
+from megascale.hlo.text import parse_instruction, parse_module
 from megascale.model.groups import parse_groups
 from megascale.model.scopes import stable_scope
 from tests.traces import ROOT, SAMPLES, collective, command, problem_kinds
@@ -207,3 +208,29 @@ def test_the_recipe_for_a_dump_without_a_tpu(tmp_path):
     # Two slices: each device sends its quarter of the bf16 gradient once.
     assert document["step"]["dcn_bytes"] == approx(4096 * 4096 * 2 / 4, rel=0.01)
     assert document["collectives"][0]["source"].startswith("dump_without_a_tpu.py:")
+
+
+@pytest.mark.parametrize(
+    ("changes", "turns"),
+    [
+        ({"LT": "LE"}, 4),
+        ({"LT": "NE"}, 3),
+        ({"LT": "NE", "constant(7)": "constant(8)"}, None),  # it would never end
+        ({"(%q#0, %limit), direction=LT": "(%limit, %q#0), direction=GT"}, 3),
+        ({"add(": "subtract(", "LT": "GE", "constant(7)": "constant(-9)"}, 6),
+        ({"add(": "subtract("}, None),
+        ({"%next = s32[] add(%p#0,": "%half = s32[] add(%two, %p#0)\n%next = s32[] add(%half,"}, 2),
+        ({"add(%p#0, %two)": "add(%p#0, %p#0)"}, None),
+        ({"add(%p#0, %two)": "add(%p#0, %p#2)", "%work)": "%work, %p#2)", "%x)": "%x, %one)"}, 6),
+        (
+            {"add(%p#0, %two)": "add(%p#0, %p#2)", "%work)": "%work, %next)", "%x)": "%x, %one)"},
+            None,
+        ),
+    ],
+)
+def test_a_loops_length_comes_from_its_counter(changes, turns):
+    text = MODULE
+    for old, new in changes.items():
+        text = text.replace(old, new)
+    module = parse_module(text)
+    assert trip_count(module, *module.find("loop")) == turns

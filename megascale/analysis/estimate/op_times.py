@@ -58,4 +58,8 @@ def _matmul_seconds(matmul: Matmul, chip: Chip, may_transpose: bool) -> float:
     if may_transpose:
         area = min(area, round_up(matmul.columns, 8) * round_up(matmul.rows, side))
     flops = 2 * matmul.repeats * area * round_up(matmul.depth, side) * matmul.passes
-    return flops / (peak_flops_per_s(matmul.dtype, chip) * chip.matmul_efficiency)
+    peak = peak_flops_per_s(matmul.dtype, chip)
+    efficiency = chip.matmul_efficiency
+    if peak > chip.flops_per_s["bf16"]:
+        efficiency *= chip.achieved.narrow_type_share
+    return flops / (peak * efficiency)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from typing import NamedTuple
 
 from megascale.model.hardware import Chip
@@ -56,28 +57,21 @@ class Torus:
             # The devices of one chip are joined more tightly than chips are.
             return whole_bytes / self._chip.hbm_bytes_per_s * 2, hop_s
         # A dump doesn't say where a group's devices are. JAX lays each axis of a mesh along whole
-        # axes of the grid where it can, so take the best such placing.
+        # axes of the grid where it can, so take the best placing, and one with no cut axis first.
         placings = []
         for together in {1, per_chip}:  # how many of a chip's devices are in one group
             if group_size % together == 0:
                 for axes in self._placings(group_size // together):
-                    seconds = self._seconds(kind, whole_bytes, axes, together)
                     # Other groups on the same chips use the same links at the same time.
-                    placings.append((seconds * per_chip / together, axes))
-        seconds, axes = min(placings)
+                    seconds = self._seconds(kind, whole_bytes, axes, together) * per_chip / together
+                    is_cut = not Counter(axes) <= Counter(self._axes)
+                    placings.append((is_cut, seconds, axes))
+        _, seconds, axes = min(placings)
         rounds = 2 if kind == "all-reduce" else 1  # a reduce-scatter, and then an all-gather
         return rounds * seconds, rounds * hop_s * sum(axis.hops for axis in axes)
 
     def _placings(self, chips: int) -> list[tuple[Axis, ...]]:
-        subsets = [
-            subset
-            for size in range(len(self._axes) + 1)
-            for subset in itertools.combinations(self._axes, size)
-        ]
-        whole = [axes for axes in subsets if math.prod(axis.length for axis in axes) == chips]
-        if whole:
-            return whole
-        # Otherwise the group is a block of the grid, whose cut axes don't wrap.
+        """The blocks of the grid that have so many chips. An axis that is cut doesn't wrap."""
         divisors = [
             [n for n in range(1, axis.length + 1) if axis.length % n == 0] for axis in self._axes
         ]
