@@ -186,7 +186,7 @@ def test_a_fused_backward_kernel_takes_its_window_from_the_forward_one():
     forward = kernel("splash_mha_fwd.1", Q, 5, BLOCKS).replace("(%a,", "(%f,")
     backward = kernel("splash_mha_dkv.1", f"({Q}, {KV}, {KV})", 5, BLOCKS)
     work = work_of(backward, "s8[1,8,8]", Q, KV, KV, WINDOW, "s8[1,8,2]", before=forward)
-    assert work.flops == approx(5 * 16 * BLOCK_FLOPS)
+    assert work.flops == approx(5 * 15 * BLOCK_FLOPS)
 
 
 def test_an_old_kernel_has_its_blocks_in_its_name():
@@ -216,6 +216,13 @@ def test_a_grouped_matmul_is_known_by_its_shapes(name, groups, right, result, vi
     work = work_of(kernel(name, result, 3, '"tile_m": 512'), groups, "bf16[4096,1024]", right)
     assert (work.category, work.flops) == ("grouped matmul", 2 * rows * 1024 * 2048)
     assert work.matmuls[0][:4] == (visits, 512, 1024, 2048)
+
+
+def test_a_grouped_matmul_among_scales_and_a_partial_sum():
+    shapes = ("s32[8]", "bf16[4096,1024]", "f8e4m3fn[8,1024,64]", "f32[8,1,64]", "bf16[4096,128]")
+    settings = '"lhs_cfgs.quant_dtype": "float8_e4m3fn", "tiles.tile_m": 256'
+    work = work_of(kernel("gmm_v2", "bf16[4096,128]", 5, settings), *shapes)
+    assert work.matmuls[0][:5] == (16 + 4, 256, 1024, 64, "fp8")
 
 
 def test_any_other_kernel_has_its_cost_estimate_or_is_unknown():

@@ -54,10 +54,15 @@ def peak_flops_per_s(dtype: str, chip: Chip) -> float:
 def _matmul_seconds(matmul: Matmul, chip: Chip, may_transpose: bool) -> float:
     """The matrix unit holds a square of one operand, and streams the other's rows through it."""
     side = chip.mxu_size
-    area = round_up(matmul.rows, 8) * round_up(matmul.columns, side)
+
+    def area(streamed: float, held: float) -> int:
+        # Loading a square takes as long as streaming that many rows, and the two overlap.
+        return max(round_up(streamed, 8), side) * round_up(held, side)
+
+    padded = area(matmul.rows, matmul.columns)
     if may_transpose:
-        area = min(area, round_up(matmul.columns, 8) * round_up(matmul.rows, side))
-    flops = 2 * matmul.repeats * area * round_up(matmul.depth, side) * matmul.passes
+        padded = min(padded, area(matmul.columns, matmul.rows))
+    flops = 2 * matmul.repeats * padded * round_up(matmul.depth, side) * matmul.passes
     peak = peak_flops_per_s(matmul.dtype, chip)
     efficiency = chip.matmul_efficiency
     if peak > chip.flops_per_s["bf16"]:
