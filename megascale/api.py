@@ -1,4 +1,7 @@
-"""The functions that users call. Each reads, analyses, and wraps the result."""
+"""The functions that users call. Each reads, analyses, and wraps the result.
+
+What `analyze` doesn't need is imported where it is used, to keep it off the start-up path.
+"""
 
 import os
 import re
@@ -11,16 +14,10 @@ from megascale._common import remote
 from megascale._common.errors import InputError
 from megascale._common.output import StrPath
 from megascale._common.text import decode
-from megascale.analysis.estimate.dump import estimate
-from megascale.analysis.estimate.scenario import Scenario
 from megascale.analysis.job import Job
-from megascale.analysis.sharding import study_sharding
 from megascale.diagnose.diagnosis import diagnose
 from megascale.diagnose.flags import without_set
-from megascale.diagnose.mistakes import diagnose_dump
 from megascale.export.inputs import Inputs
-from megascale.gates import budgets as budget_gates
-from megascale.gates import compare as comparison
 from megascale.gates.saved import load_saved
 from megascale.hlo.compiled import Compiled, load_compiled
 from megascale.hlo.dump import holds_hlo, load_dump, read_flags
@@ -95,6 +92,11 @@ def analyze_hlo(
     The options are those of `megascale hlo`. `runs` maps the name of a loop to its length, or that
     of a conditional to the share of steps that take its largest branch.
     """
+    from megascale.analysis.estimate.dump import estimate
+    from megascale.analysis.estimate.scenario import Scenario
+    from megascale.analysis.sharding import study_sharding
+    from megascale.diagnose.mistakes import diagnose_dump
+
     options = LinkOptions(machine, link_gbps, cores_per_host)
     scenario = Scenario(slices, 1 if batch is None else batch, runs or {})
     if isinstance(path, Compiled):
@@ -118,14 +120,14 @@ def load(paths: Paths, *, run: str | None = None) -> Profile:
     return Profile(given, Capture(", ".join(map(str, given))))
 
 
-def compare(
-    base: Side, new: Side, *, threshold: float = comparison.DEFAULT_THRESHOLD, **options: Any
-) -> Comparison:
+def compare(base: Side, new: Side, *, threshold: float = 0.05, **options: Any) -> Comparison:
     """Compare two profiles or two dumps, each a path, a saved JSON result or a result.
 
     A `jax.stages.Compiled` counts as a dump. `threshold` is a fraction of the base. `options` are
     those of `analyze` or `analyze_hlo`, for both sides.
     """
+    from megascale.gates import compare as comparison
+
     sides = (result_document(side, **options) for side in (base, new))
     return Comparison(comparison.compare(next(sides), next(sides), threshold))
 
@@ -151,6 +153,8 @@ def check(
     Budgets given here override those of `[tool.megascale]` in `config`, which by default is the
     nearest pyproject.toml. `options` are those of `analyze` or `analyze_hlo`.
     """
+    from megascale.gates import budgets as budget_gates
+
     given = {
         "max_step_ms": max_step_ms,
         "max_stall_share": max_stall_share,

@@ -1,4 +1,7 @@
-"""What the API returns. Each result shows itself in a terminal or a notebook."""
+"""What the API returns. Each result shows itself in a terminal or a notebook.
+
+What only one method needs is imported there, to keep it off the start-up path.
+"""
 
 import json
 import pickle
@@ -14,27 +17,25 @@ from megascale._common.units import listing
 from megascale.analysis.compute.explain import OpExplainer
 from megascale.analysis.dcn.explain import Explainer, resolve
 from megascale.analysis.dcn.series import Series
-from megascale.analysis.estimate.dump import DumpEstimate
 from megascale.analysis.interruptions import Interruption
-from megascale.analysis.sharding import Sharding
 from megascale.analysis.steps import Step
 from megascale.diagnose.bottleneck import Bottleneck
 from megascale.diagnose.diagnosis import Diagnosis
-from megascale.diagnose.estimate import EstimateDiagnosis
 from megascale.diagnose.findings.finding import Finding
-from megascale.diagnose.prediction import predict
 from megascale.diagnose.verdict import Verdict
 from megascale.export.inputs import Inputs
 from megascale.gates.saved import SCHEMA_VERSION
 from megascale.hlo.dump import load_dump
 from megascale.model.problems import Problem
 from megascale.read.discover import Capture
-from megascale.report.dump_document import dump_document
 from megascale.report.profile_document import profile_document
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from megascale.analysis.estimate.dump import DumpEstimate
+    from megascale.analysis.sharding import Sharding
+    from megascale.diagnose.estimate import EstimateDiagnosis
     from megascale.report.plots import Plots
     from megascale.report.plots.scaling import EstimatePlots
 
@@ -149,6 +150,8 @@ class Result(_WithCollectives):
         perfect_overlap: bool = False,
     ) -> "Prediction":
         """The step with the achieved rate times `bandwidth`, hosts fixed, or transfers hidden."""
+        from megascale.diagnose.prediction import predict
+
         hosts = _as_list(fix)
         return Prediction(
             {"kind": "prediction", **predict(self._measured, bandwidth, hosts, perfect_overlap)}
@@ -246,8 +249,14 @@ class Estimate(_WithCollectives):
     """From `analyze_hlo`. Every time in it is an estimate."""
 
     def __init__(
-        self, label: str, estimate: DumpEstimate, sharding: Sharding, diagnosis: EstimateDiagnosis
+        self,
+        label: str,
+        estimate: "DumpEstimate",
+        sharding: "Sharding",
+        diagnosis: "EstimateDiagnosis",
     ):
+        from megascale.report.dump_document import dump_document
+
         self._document = dump_document(label, estimate, sharding, diagnosis)
         self.verdict: Verdict = diagnosis.verdict
         self.findings: list[Finding] = diagnosis.findings
