@@ -68,8 +68,10 @@ def _t(freedom: float) -> float:
 
 def steps_to_capture(wanted_ms: float, *times: StepTime) -> str:
     """Advice on how many steps would bring the margin down to `wanted_ms`."""
+    # A lone step's scatter is a guess, so ask only for enough steps to measure it.
+    measured = [t for t in times if t.runs_only or not t.error_is_assumed]
     for steps in range(_FEWEST_STEPS, _MOST_STEPS):
-        if margin_ms(*(time.over(max(steps, time.count)) for time in times)) <= wanted_ms:
+        if margin_ms(*(time.over(max(steps, time.count)) for time in measured)) <= wanted_ms:
             each = " on each side" if len(times) > 1 else ""
             return f"Capture at least {steps + _PARTIAL_STEPS} steps{each}."
     return f"Even {_MOST_STEPS:,} steps could not tell, so loosen the limit."

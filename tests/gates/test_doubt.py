@@ -115,6 +115,10 @@ def test_noise_seldom_hides_a_regression_at_any_level():
     assert passes <= 0.025 * len(trials)
 
 
+def test_one_step_is_too_short_and_a_few_more_are_asked_for():
+    assert message(profile([100]), profile([101])).endswith("at least 6 steps on each side.")
+
+
 def test_a_lone_step_that_may_hold_a_pause_hides_nothing():
     assert outcome(profile([3100], idle_ms=3000), profile(STEADY)) == "can't tell"
 
