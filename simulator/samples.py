@@ -4,7 +4,8 @@ import json
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 
-from simulator.job import Job, SlowChip, SlowLink
+from simulator.job import Job, LateLaunch, SlowChip, SlowLink
+from simulator.mess import Checkpoint, UnevenLoad
 from simulator.run import Run, simulate
 
 _POOR_OVERLAP = Job("v5e_callback", slices=2, link_efficiency=0.85, seed=4)
@@ -17,6 +18,27 @@ SAMPLES = {
         steps=3,
         faults=(SlowChip(3, 1.3, core=2),),
         seed=2,
+    ),
+    "late_host": Job(
+        "v6e_experts",
+        slices=2,
+        hosts_per_slice=2,
+        steps=7,
+        compute_scale=20,
+        faults=(LateLaunch(2, 15),),
+        mess=(Checkpoint(5, 2000),),
+        barrier="slice",
+        host_records="transport",
+        seed=6,
+    ),
+    "uneven_experts": Job(
+        "v6e_experts",
+        slices=2,
+        steps=8,
+        compute_scale=20,
+        mess=(UnevenLoad(0.2, share=0.5),),
+        host_records="transport",
+        seed=7,
     ),
     "healthy": Job("v5p_two_hosts_a_slice", slices=2, steps=3, compute_scale=3, seed=3),
     "one_slice": Job("v5e_scan_overlap", slices=1, steps=3, seed=6),
