@@ -18,12 +18,15 @@ _MOST_CORES = 32  # cores step together, so a sample of them shows the pattern
 
 def cycle_length(steps: Columns) -> int:
     """The number of steps after which most cores' step times repeat, or 1."""
-    cores = core_rows(steps)
-    sample = cores[:: len(cores) // _MOST_CORES + 1]
-    found = [_core_cycle(arrays.select(steps, rows)) for rows in sample]
+    found = [_core_cycle(arrays.select(steps, rows)) for rows in _some_cores(steps)]
     votes = np.bincount(np.array(found, int), minlength=2)
     length = int(votes.argmax())
     return length if 2 * votes[length] > len(found) else 1
+
+
+def _some_cores(steps: Columns) -> list[Array]:
+    cores = core_rows(steps)
+    return cores[:: len(cores) // _MOST_CORES + 1]
 
 
 def _core_cycle(steps: Columns) -> int:
@@ -69,7 +72,7 @@ def whole_cycles(steps: Columns, length: int) -> Columns:
 def uncertainty_ms(steps: Columns, length: int) -> float | None:
     """The standard error of the mean step. Cores step together, so more of them don't lower it."""
     hosts, errors = len(np.unique(steps["host"])), []
-    for rows in core_rows(steps):
+    for rows in _some_cores(steps):
         step_ps, numbers = steps["step_ps"][rows], steps["step"][rows]
         place = numbers % length
         if len(rows) <= len(np.unique(place)):

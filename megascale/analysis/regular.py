@@ -1,7 +1,7 @@
 """Find the regular step: what the job does again and again, without its one-off interruptions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from megascale._common import arrays
 from megascale._common.arrays import Columns
@@ -39,6 +39,8 @@ def regular_steps(hosts: Sequence[HostSummary], wanted: str | None) -> RegularSt
     uncertainty_ms = cycles.uncertainty_ms(steps, length)
     steps = cycles.whole_cycles(steps, length)
     mean = mean_step(steps, module.module, basis, uncertainty_ms) if module else None
+    if mean and any(host.compute_is_merged for host in hosts):  # such a fixture keeps no barriers
+        mean = replace(mean, barrier_ms=None)
     return RegularSteps(
         steps, mean, interruptions, gaps, spans.whole_runs, spans.cores_without_module
     )

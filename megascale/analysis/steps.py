@@ -37,7 +37,7 @@ class Step:
     dcn_bytes: float | None  # sent by the busiest device; None if a collective's size is unknown
     host_dcn_bytes: float | None = None  # sent by the busiest host
     basis: str = "start_to_start"  # or "run", which leaves out the time between runs
-    barrier_ms: float = 0.0  # the part of idle_ms spent in barrier-cores
+    barrier_ms: float | None = None  # the part of idle_ms in barrier-cores; None in an old fixture
     uncertainty_ms: float | None = None  # the standard error of step_ms; None with only one step
 
 
@@ -94,12 +94,12 @@ def _whole_runs(host: HostSummary, runs: Columns, marks: Array) -> Columns:
     """Only a core's very first and last runs can be cut. A cut run has fewer ops than the rest."""
     ops, start, end = (runs[name][marks] for name in ("run_ops", "start_ps", "run_end_ps"))
     inner = (marks > 0) & (marks < arrays.rows_of(runs) - 1)
-    whole = inner | (ops >= (ops[inner].min() if inner.any() else ops.max()))
+    whole = ops >= (ops[inner].min() if inner.any() else ops.max())
     if host.start_ns:
         whole &= start > 0
     if host.start_ns and host.stop_ns:
         whole &= end // 1000 < host.stop_ns - host.start_ns - 1
-    rows = marks[whole & (ops > 0) & (runs["run_unknown"][marks] == 0)]
+    rows = marks[(inner | whole) & (ops > 0) & (runs["run_unknown"][marks] == 0)]
     times = {name: runs[f"run_{name}"][rows] for name in _SUMMED}
     times |= {"step_ps": runs["duration_ps"][rows], "launch_gap_ps": np.zeros_like(rows)}
     return _rows(runs, rows, times | {"step": np.arange(len(rows))})

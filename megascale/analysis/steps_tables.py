@@ -13,7 +13,15 @@ from megascale.model.tables.steps import HOSTS, STEPS, TIMES
 
 
 def steps_table(job: Job) -> pa.Table:
-    return from_columns(STEPS, job.steps | {"host": arrays.labels(job.names, job.steps["host"])})
+    hosts = job.steps["host"]
+    barrier_ps = np.where(_lacks_barriers(job)[hosts], arrays.MISSING, job.steps["barrier_ps"])
+    columns = {"host": arrays.labels(job.names, hosts), "barrier_ps": barrier_ps}
+    return from_columns(STEPS, job.steps | columns)
+
+
+def _lacks_barriers(job: Job) -> arrays.Array:
+    """For each host, whether its file is a fixture of format 1, which keeps no barrier-cores."""
+    return np.array([host.compute_is_merged for host in job.hosts])
 
 
 def hosts_table(job: Job, network: Network, clocks: Clocks) -> pa.Table:
@@ -31,4 +39,5 @@ def hosts_table(job: Job, network: Network, clocks: Clocks) -> pa.Table:
     }
     for name in TIMES:
         columns[f"{name}_ms"] = ratio(np.bincount(host, job.steps[f"{name}_ps"], size), count) / 1e9
+    columns["barrier_ms"] = np.where(_lacks_barriers(job), np.nan, columns["barrier_ms"])
     return from_columns(HOSTS, columns)

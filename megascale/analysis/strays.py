@@ -15,9 +15,10 @@ from megascale.model.groups import parse_groups
 from megascale.model.summary import HostSummary
 from megascale.model.topology import slice_of
 
-# Hosts of one capture have been seen to start half a minute apart, and their clocks may be off.
-_FAR_APART_NS = 300 * 10**9
-_OTHER_PACE = 1.1  # hosts that wait for each other can't differ in their step by this factor
+_FAR_APART_NS = 60 * 10**9  # hosts of one capture have been seen to start half of this apart
+# Hosts that wait for each other can't differ in their step by this factor. One that was captured
+# at another time must differ by less, since a little is enough to make it look like a straggler.
+_OTHER_PACE, _OTHER_PACE_IF_APART = 1.1, 1.04
 
 
 @dataclass(frozen=True)
@@ -95,16 +96,15 @@ def _of_other_runs(hosts: Sequence[HostSummary]) -> dict[int, Stray]:
     found = {}
     for index, host in enumerate(hosts):
         pace = (pace_ps[index] or np.nan) / usual_pace
+        most = _OTHER_PACE_IF_APART if gap_ns[index] > 0 else _OTHER_PACE
         differs = {
             "time": gap_ns[index] > 0,
             "programs": _is_apart(programs[index], usual_programs),
             "devices": bool(devices[index] and usual_devices) and devices[index] != usual_devices,
-            "pace": pace > _OTHER_PACE or pace < 1 / _OTHER_PACE,
+            "pace": pace > most or pace < 1 / most,
         }
         ways = tuple(way for way, holds in differs.items() if holds)
-        # A capture that starts a little late can catch a slower stretch of the same run.
-        two_ways = len(ways) > 1 and (differs["programs"] or differs["devices"])
-        if gap_ns[index] > _FAR_APART_NS or two_ways or (lone and differs["programs"]):
+        if gap_ns[index] > _FAR_APART_NS or len(ways) > 1 or (lone and differs["programs"]):
             later_s = later_ns[index] / 1e9 if differs["time"] else None
             found[index] = Stray(host.host, host.file, differences=ways, later_s=later_s)
     return found if len(found) < len(hosts) else {}

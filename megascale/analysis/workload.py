@@ -12,12 +12,11 @@ from megascale._common import arrays
 from megascale._common.arrays import Array
 from megascale.analysis.clocks import Clocks
 from megascale.analysis.job import Job
+from megascale.analysis.op_times import op_times
 from megascale.analysis.steps import Core, core_rows, lower_medians
 from megascale.analysis.strays import own_devices
-from megascale.model.op_catalog import decode_catalog
 from megascale.model.topology import slice_of
 
-_SLOWED_SHARE = 2 / 3  # of a chip's compute time must be in ops that are slower
 _FEWEST_CORES_FOR_ONE_RUN = 6  # with one run each, only the other cores show what is usual
 _MAD_TO_STDEV = 1.48
 _OPS_NAMED = 3
@@ -53,55 +52,6 @@ class UnevenWork:
     ops: list[str]
 
 
-class OpTimes:
-    """Each core's time in each compute op, as matrices with a row for each of `cores`."""
-
-    def __init__(self, job: Job, cores: list[Core]):
-        rare = {module for found in job.interruptions for module in found.modules}
-        rare -= {job.step.module} if job.step else set()
-        recompiled = job.regular.whole_runs["compilation"].any()
-        keys: dict[tuple, int] = {}
-        columns: dict[str, dict[int, int]] = {}  # for each catalog, from its ops to our columns
-        entries = []
-        for row, (host, core) in enumerate(cores):
-            summary = job.hosts[host]
-            own = summary.tables["core_ops"]
-            own = arrays.select(own, own["core"] == core)
-            known = columns.setdefault(summary.op_catalog, {})
-            if new := [op for op in own["op"].tolist() if op not in known]:
-                catalog = decode_catalog(summary.op_catalog).take(arrays.to_arrow(np.array(new)))
-                for op, facts in zip(new, catalog.to_pylist(), strict=True):
-                    # Slices may have their own ids for one program, so an op is known by its cost.
-                    program_id = facts["program_id"] if recompiled else None
-                    key = facts["name"], facts["module"], program_id, facts["flops"]
-                    known[op] = keys.setdefault((*key, facts["bytes_accessed"]), len(keys))
-            entries.append((row, [known[op] for op in own["op"].tolist()], own))
-        self.names = [key[0] for key in keys]
-        self.total_ps, self.occurrences = np.zeros((2, len(cores), len(keys)), np.float32)
-        for row, places, own in entries:
-            self.total_ps[row, places] = own["self_ps"]
-            self.occurrences[row, places] = own["occurrences"]
-        self.total_ps[:, [key[1] in rare for key in keys]] = 0
-
-    def slowness(self) -> Array:
-        """The log of how much longer each core takes over most of the ops that most cores run.
-
-        NaN for a core that runs none of them.
-        """
-        ran = self.total_ps > 0
-        common = 2 * ran.sum(axis=0) > len(ran)
-        if not common.any():
-            return np.full(len(ran), np.nan)
-        ran, total_ps = ran[:, common], self.total_ps[:, common]
-        each = np.log(np.where(ran, total_ps, np.nan) / np.maximum(self.occurrences[:, common], 1))
-        ratios = each - np.sort(each, axis=0)[(ran.sum(axis=0) - 1) // 2, np.arange(ran.shape[1])]
-        order = np.argsort(ratios, axis=1)
-        weight = np.take_along_axis(np.median(total_ps, axis=0) * ran, order, axis=1).cumsum(axis=1)
-        place = (weight < (1 - _SLOWED_SHARE) * weight[:, -1:]).sum(axis=1)
-        rows = np.arange(len(ratios))
-        return ratios[rows, order[rows, place]].astype(float)
-
-
 def compare_speeds(job: Job) -> Speeds:
     runs = job.regular.whole_runs
     runs = arrays.select(runs, runs["compute_ps"] > 0)
@@ -111,13 +61,16 @@ def compare_speeds(job: Job) -> Speeds:
         return Speeds([], None, count)
     cores = [(int(runs["host"][rows[0]]), int(runs["core"][rows[0]])) for rows in by_core]
     hosts = np.array([host for host, _ in cores])
-    # In logs, and beside a usual run of the same compilation, which may be a longer one.
+    # Each run is compared with a usual run of its own compilation, as those differ in length.
     logs = np.log(runs["compute_ps"])
     logs -= lower_medians(runs["compilation"], logs)
     level = np.array([logs[rows].mean() for rows in by_core])
-    slowness = OpTimes(job, cores).slowness()
-    if np.isnan(slowness).all():  # an old fixture, which keeps no single ops
+    if any(host.compute_is_merged for host in job.hosts):  # an old fixture keeps no single ops
         slowness = level
+    else:
+        slowness = op_times(job, cores).slowness()
+    if np.isnan(slowness).all():
+        return Speeds([], None, count)
     slowness = np.nan_to_num(slowness - _lower_median(slowness[np.isfinite(slowness)]))
     least = _least_clear(hosts, slowness, [logs[rows] for rows in by_core])
     light, slow = np.quantile(level, 0.25, method="lower"), []
@@ -141,7 +94,10 @@ def _lower_median(values: Array) -> float:
 
 
 def _least_clear(hosts: Array, slowness: Array, logs: list[Array]) -> float:
-    """The slowness that chance would give some core in about one capture in a thousand."""
+    """The least slowness that is clear of the noise. More cores give chance more tries.
+
+    The noise is measured in three ways, and the largest counts.
+    """
     # From run to run on one core. Successive differences are not thrown by a lasting change.
     changes = np.concatenate([np.abs(np.diff(own)) for own in logs])
     noise = 0.0
@@ -151,10 +107,13 @@ def _least_clear(hosts: Array, slowness: Array, logs: list[Array]) -> float:
     by_host = [slowness[rows] for rows in arrays.groups(hosts).values()]
     siblings = [np.abs(own - np.roll(own, 1)) for own in by_host if len(own) > 2]
     if siblings:
+        # One slow chip in four spoils half of these differences, so take a point under the median.
+        # For normal noise it lies at 1.1 times the median deviation.
         noise = max(noise, np.quantile(np.concatenate(siblings), 0.4) / 1.1)
     middles = np.sort([np.median(own) for own in by_host])[:-1]
     if len(middles) > 1:
         noise = max(noise, _lower_median(np.abs(middles - _lower_median(middles))))
+    # A noise that is measured from few samples may be too low, which calls for a wider margin.
     samples = len(changes) + len(logs) / 2
     standard_errors = np.sqrt(2 * np.log(100 * len(logs))) * (1 + 4 / samples)
     return float(standard_errors * _MAD_TO_STDEV * noise)
@@ -230,7 +189,7 @@ def _longer_ops(job: Job, cores: list[Core], busy: Array, compute_ms: Array) -> 
     if not len(others):
         return []
     rows = [busy[0], others[0]]
-    times = OpTimes(job, [cores[row] for row in rows])
+    times = op_times(job, [cores[row] for row in rows])
     shares = times.total_ps / np.maximum(times.total_ps.sum(axis=1, keepdims=True), 1)
     own_ms, other_ms = shares * np.nanmean(compute_ms[rows], axis=1)[:, None]
     # An op counts only if it grew far more than the core's compute as a whole did.

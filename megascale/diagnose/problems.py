@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from megascale._common.text import count
-from megascale._common.units import listing, ms, number
+from megascale._common.units import listing, ms
 from megascale.analysis.dcn.network import typical
 from megascale.analysis.job import Job
 from megascale.analysis.steps import MATERIAL
@@ -37,7 +37,7 @@ def _stray(stray: Stray) -> Problem:
     ways = [_DIFFERENCES[way] for way in stray.differences if way != "time"]
     if stray.later_s is not None:
         when = "after" if stray.later_s > 0 else "before"
-        ways.insert(0, f"was captured {number(abs(stray.later_s) / 60)} minutes {when} the others")
+        ways.insert(0, f"was captured {abs(stray.later_s):,.0f} s {when} the others")
     said = f"{stray.host} is from another run, and was left out: it {listing(ways, 4)}."
     return Problem("other_run", stray.file, f"{said} {untested} Copy that host's file again.")
 
@@ -91,7 +91,8 @@ def _missing(job: Job) -> Iterator[tuple[str, str]]:
             "runs_only",
             f"The capture has no regular step from one start of {job.step.module} to the next, so"
             " the step is the module's own run. That can't show the time between runs:"
-            " launch gaps, input and other modules. Profile at least 4 steps to see those.",
+            " launch gaps, input and other modules. Nor can it always tell that the capture cut a"
+            " run short. Profile at least 4 steps.",
         )
     if job.regular.cores_without_module:
         yield (

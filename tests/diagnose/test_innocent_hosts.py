@@ -51,6 +51,15 @@ def test_a_chip_that_is_slower_over_one_op_has_more_work(tmp_path):
     assert uneven_work(result).cost_ms == approx(3 * 7 / 8, abs=0.05)
 
 
+def test_hosts_that_run_different_ops_are_not_compared_by_their_totals(tmp_path):
+    """As the stages of a pipeline, each with its own program."""
+    lockstep.write(tmp_path, hosts=2, load=lambda host, core, run: 1 + host / 2)
+    heavier = tmp_path / "h1.xplane.pb"
+    heavier.write_bytes(heavier.read_bytes().replace(b"%fusion.", b"%stage2."))
+    result = megascale.analyze(tmp_path, cache=False)
+    assert named_hosts(result) == set() and "stage2" in uneven_work(result).evidence
+
+
 @pytest.mark.parametrize("runs", [3, 4, 8])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_load_that_moves_between_chips_names_no_host(tmp_path, runs, seed):
@@ -125,6 +134,7 @@ def test_with_two_faults_both_hosts_get_a_finding(tmp_path, faults):
     [
         sim.OtherRun(3),
         sim.OtherRun(3, later_s=-3600, factor=1),
+        sim.OtherRun(3, later_s=20),
         sim.OtherRun(3, later_s=0, recompiled=True),
     ],
 )
