@@ -3,7 +3,7 @@
 from dataclasses import replace
 from operator import itemgetter
 
-from megascale._common.units import size
+from megascale._common.units import ms, size
 from megascale.diagnose.findings.finding import Finding, finding
 from megascale.diagnose.mistakes import alone
 from megascale.diagnose.mistakes.growth import workload_growth
@@ -64,7 +64,10 @@ class _Change:
             return None
         # The mistake also changes the collectives around it, so its cost is the whole rise.
         cost_ms = self._rise_ms("dcn_stall_ms")
-        cost_ms = found.cost_ms if cost_ms is None else cost_ms
+        if cost_ms is None:
+            cost_ms = found.cost_ms
+        else:
+            said += f" In all, the estimated wait on DCN rose by {ms(cost_ms)}."
         return replace(found, evidence=f"{found.evidence} {said}", cost_ms=cost_ms)
 
     def _rise_ms(self, part: str) -> float | None:
