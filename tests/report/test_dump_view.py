@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 import megascale
+from megascale._common.units import number
 from megascale.cli.inspect import hlo
 from megascale.report import terminal, views
 
@@ -22,7 +23,7 @@ def test_the_answer_comes_first_and_fits_80_columns(estimate):
     assert max(map(len, lines)) <= 80
     assert lines[0].startswith("Estimate, not a measurement")
     first_screen = " ".join(lines[:16])
-    for fact in ("2 slices of 16 v5e devices", "151 MB", "605 MB", "4.42 GB"):
+    for fact in ("2 slices of 16 devices (v5e)", "151 MB", "605 MB", "4.42 GB"):
         assert fact in first_screen
     assert any("bf16[4,16,2048,2048]" in line and "compile_mistakes.py:" in line for line in lines)
 
@@ -31,7 +32,7 @@ def test_the_plot_draws_the_step_and_its_efficiency(estimate):
     step, efficiency = estimate.plot.scaling().axes
     assert list(step.lines[0].get_ydata()) == [row["step_ms"] for row in estimate.scaling]
     assert list(efficiency.lines[0].get_ydata()) == [row["efficiency"] for row in estimate.scaling]
-    assert f"{estimate.least_batch:g} times the compiled batch" in step.get_xlabel()
+    assert f"{number(estimate.least_batch)} times the compiled batch" in step.get_xlabel()
 
 
 def test_a_batch_that_may_not_fit_is_said_at_the_top():

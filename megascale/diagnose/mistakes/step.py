@@ -96,7 +96,7 @@ def where(rows: list[Row]) -> str:
 
 def _short_scope(row: Row) -> str:
     parts = scope_family(row.get("scope") or "").split("/")
-    return "/".join([part for part in parts if part not in _NOT_A_NAME][-2:])
+    return "/".join([part for part in dict.fromkeys(parts) if part not in _NOT_A_NAME][-2:])
 
 
 def time_a_step(rows: list[Row], column: str, share: Callable[[Row], float]) -> float | None:

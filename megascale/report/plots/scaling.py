@@ -19,7 +19,9 @@ class EstimatePlots:
         rows, step = self._document["scaling"], self._document["step"]
         ax = canvas.axes(ax, f"Estimated step of {step['module']} against slices")
         if not rows:
-            return canvas.nothing(ax, "It takes a known step with a DCN collective.")
+            return canvas.nothing(
+                ax, "The step is unknown, or it is not data-parallel over slices."
+            )
         slices = [row["slices"] for row in rows]
         step_ms = [row["step_ms"] for row in rows]
         work_ms = [row["step_ms"] - row["dcn_stall_ms"] for row in rows]

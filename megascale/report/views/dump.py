@@ -29,15 +29,24 @@ def view(document: dict[str, Any], top: int | None) -> list[Block]:
     ]
 
 
-def _answer(document: dict[str, Any]) -> list[Block]:
-    step, verdict = document["step"], document["verdict"]
-    label = f"Estimate, not a measurement: {words(verdict['kind'])}"
-    lead = Lead(label, verdict["message"], _TONES.get(verdict["kind"], "bad"))
+def _lead(document: dict[str, Any]) -> Lead:
+    step, verdict, bottleneck = document["step"], document["verdict"], document["bottleneck"]
+    label = f"Estimate, not a measurement. Verdict: {words(verdict['kind'])}"
+    said, tone = verdict["message"], _TONES.get(verdict["kind"], "bad")
+    # The verdict is only about DCN, so say when something else takes most of the step.
+    if bottleneck and bottleneck["part"] not in ("compute", "dcn_stall"):
+        said = f"{said} {bottleneck['message']}"
+        tone = "neutral" if tone == "good" else tone
     if step["hbm_capacity_bytes"] and (step["hbm_high_bytes"] or 0) > step["hbm_capacity_bytes"]:
         fits = "may not fit" if step["hbm_bytes"] is None else "does not fit"
-        lead = Lead(f"{label}, but it {fits} in HBM", lead.text, "bad")
+        return Lead(f"{label}. It {fits} in HBM", said, "bad")
+    return Lead(label, said, tone)
+
+
+def _answer(document: dict[str, Any]) -> list[Block]:
+    step = document["step"]
     blocks: list[Block] = [
-        lead,
+        _lead(document),
         Heading(f"Estimated step of {step['module']}{_hardware(document)}"),
     ]
     if step["parts"]:
@@ -58,9 +67,10 @@ def _hardware(document: dict[str, Any]) -> str:
         return ""
     said = f" on {count(step['slices'], 'slice')}"
     devices = document["footprint"]["devices_per_slice"]
-    if devices or capture["chip"]:
-        named = filter(None, (devices and f"{devices:,}", capture["chip"]))
-        said += f" of {' '.join(map(str, named))} devices"
+    if devices:
+        said += f" of {count(devices, 'device')}"
+    if capture["chip"]:
+        said += f" ({capture['chip']})"
     return said if step["batch"] == 1 else f"{said}, at {step['batch']:g} times the batch"
 
 
@@ -106,13 +116,20 @@ def least_batch_sentence(document: dict[str, Any]) -> str:
     if least is None:
         return "No batch is large enough to hide DCN."
     if least <= document["step"]["batch"]:
-        return f"DCN stays hidden down to {least:g} times the compiled batch."
-    return f"It takes {least:g} times the compiled batch to hide DCN."
+        return f"DCN stays hidden down to {number(least)} times the compiled batch."
+    return f"It takes {number(least)} times the compiled batch to hide DCN."
+
+
+def _least_batch_and_hbm(document: dict[str, Any]) -> str:
+    said = least_batch_sentence(document)
+    if (document["least_batch"] or 0) > 1 and document["least_batch_hbm_bytes"]:
+        said += f" That batch needs up to about {size(document['least_batch_hbm_bytes'])} of HBM."
+    return said
 
 
 def _scaling(document: dict[str, Any]) -> list[Block]:
     if not document["scaling"]:
-        return []
+        return [Paragraph(_least_batch_and_hbm(document))] if document["least_batch"] else []
     # One column for each number of slices keeps the table to three lines.
     columns = {str(row["slices"]): row for row in document["scaling"]}
     rows = [
@@ -126,13 +143,10 @@ def _scaling(document: dict[str, Any]) -> list[Block]:
         )
     ]
     fields = [Field("figure", "slices"), *(Field(slices, slices, number) for slices in columns)]
-    said = least_batch_sentence(document)
-    if (document["least_batch"] or 0) > 1 and document["least_batch_hbm_bytes"]:
-        said += f" That batch needs up to about {size(document['least_batch_hbm_bytes'])} of HBM."
     return [
         Heading("With more data-parallel slices (estimated)"),
         parts.table(rows, fields),
-        Paragraph(said, quiet=True),
+        Paragraph(_least_batch_and_hbm(document), quiet=True),
     ]
 
 
