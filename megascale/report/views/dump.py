@@ -175,11 +175,10 @@ def _collectives(document: dict[str, Any], top: int | None) -> list[Block]:
         parts.table(rows[:top], fields),
     ]
     if rest := rows[top:] if top else []:
-        moved = [row["bytes_per_step"] for row in rest]
+        moved = [row["cross_slice_bytes_per_step"] for row in rest]
         amount = "unknown bytes" if None in moved else size(sum(moved))
-        blocks.append(
-            Paragraph(f"{len(rest):,} more, with {amount} a step between them.", quiet=True)
-        )
+        said = f"{len(rest):,} more, in which the busiest device sends {amount} a step."
+        blocks.append(Paragraph(said, quiet=True))
     first = rows[0]
     where = f" is from {first['source']}." if first["source"] else " is first."
     blocks.append(Paragraph(f"{first['label']}{where} {parts.link_sentence(first, capture)}"))
