@@ -150,7 +150,7 @@ def _other_findings(estimate: DumpEstimate) -> Iterator[Finding]:
             f"the core waits {ms(parts['host_transfer_ms'])} a step for copies to and from the"
             f" host's memory, most of all for {listing(copies[:2])}."
         )
-        yield finding("exposed_host_offload", parts["host_transfer_ms"], evidence)
+        yield finding("host_transfers", parts["host_transfer_ms"], evidence, variant="offload")
     moving = [row for row in ops if row["category"] in ("elementwise", "gather or scatter")]
     moving_ms = sum(row["total_ms"] or 0 for row in moving)
     if moving_ms >= _MEMORY_BOUND_SHARE * step["step_ms"]:

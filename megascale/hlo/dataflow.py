@@ -107,7 +107,11 @@ class Dataflow:
         if op.opcode == "parameter":
             yield from self._arguments(place, op, index)
             return
-        if op.opcode in _CALLERS and (called := self._module.called(op)):
+        if (
+            op.opcode in _CALLERS
+            and (called := self._module.called(op))
+            and not _is_opaque(op, called)
+        ):
             yield from self._results(called[:1] if op.opcode == "while" else called, index)
             return
         if op.opcode == "recv-done":
@@ -165,6 +169,15 @@ class Dataflow:
             for found in dcn_collectives(transfers)
             for done in found.ops.get("recv-done", ())
         }
+
+
+def _is_opaque(op: Instruction, called: list[Computation]) -> bool:
+    """A fusion with one result and no matmul depends on all its operands, whatever is inside."""
+    if op.opcode != "fusion" or op.shape.startswith("("):
+        return False
+    return not any(
+        inner.opcode in ("convolution", "dot") for inner in called[0].instructions.values()
+    )
 
 
 def _reach(starts: list[Value], edges: dict[Value, list[Value]]) -> set[Value]:

@@ -11,6 +11,7 @@ _READS_A_PART = ("slice", "dynamic-slice", "gather")
 _UPDATES_IN_PLACE = ("dynamic-update-slice", "scatter")
 # A fusion may carry a collective along with its own work. Those bytes are the collective's.
 _CARRIED = ("all-gather", "collective-permute")
+_NEEDS_LESS = frozenset((*_READS_A_PART, *_UPDATES_IN_PLACE, *_CARRIED, "fusion", "tuple"))
 _MOST_DEPTH = 16
 
 
@@ -52,6 +53,8 @@ def _needs_inside(module: Module, body: Computation, share: float, depth: int) -
     """A fusion computes only the elements that its result needs, so work back from the result."""
     if depth > _MOST_DEPTH or not body.root:
         raise ValueError(body.name)
+    if not any(op.opcode in _NEEDS_LESS for op in body.instructions.values()):
+        return {op.name: share for op in body.parameters.values()}  # the usual case, done quickly
     needs = {body.root.name: share}
     if body.root.opcode == "tuple":  # An operand that it returns unchanged stays where it is.
         needs = {op.name: share for op in body.operands(body.root) if op.opcode != "parameter"}

@@ -157,7 +157,7 @@ def test_host_offload_waits_for_what_compute_does_not_cover(run):
     found = run(module(start, matmul("y"), f"%d = {ROWS}{{1,0:S(5)}} copy-done(%c)"))
     copy_ms = 2 * 16384 * 8192 / CHIP.to_host_bytes_per_s * 1e3
     assert parts(found) == close({"compute": MATMUL_MS, "host_transfer": copy_ms - MATMUL_MS})
-    assert kinds(diagnose(found).findings) == ["exposed_host_offload"]
+    assert kinds(diagnose(found).findings) == ["host_transfers"]
 
 
 def test_a_deferred_send_leaves_with_the_op_that_issues_it(run):
@@ -338,6 +338,9 @@ def test_the_steps_that_google_measured(shared):
     assert {name: each.step["step_ms"] for name, each in found.items()} == approx(measured, rel=0.1)
     assert [kinds(diagnose(each).problems) for each in found.values()] == [[]] * 6
     assert all(each.step["ici_bytes"] for each in found.values())
+    # Google also ran this recipe on one slice and on four.
+    curve = {row["slices"]: row["step_ms"] for row in found["gemma3_12b_v6e256x2"].scaling}
+    assert (curve[1], curve[4]) == approx((7318, 8390), rel=0.1)
 
 
 def test_a_scenario_gives_what_a_recompile_does(shared):

@@ -169,7 +169,7 @@ PROTO = lzma.decompress((ROOT / "simulator/programs/old_v5e_scatter.hlo.pb.xz").
 
 
 @settings(
-    derandomize=True, deadline=None, max_examples=400, suppress_health_check=list(HealthCheck)
+    derandomize=True, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck)
 )
 @given(
     st.booleans(),

@@ -96,6 +96,7 @@ class Schedule:
         self.runs: dict[str, float | None] = {}  # of each computation, in one step
         self.open_choices: list[Event] = []  # loops and branches that are decided at run time
         self._given, self._counter, self._bodies = given_runs, WorkCounter(module), 0
+        self._instant: set[str] = set()
         self._queues: dict[Hashable, int] = {}
         self._collective_of = {
             op.name: number
@@ -184,6 +185,8 @@ class Schedule:
         entry = self.ops[index]
         place, op = entry.place, entry.op
         if op.opcode.endswith("-done"):
+            if not self._instant.isdisjoint(op.operands):
+                return []
             return [Event(index, index, Act.WAIT, tuple(self.dataflow.starts_of(place, op)))]
         match = ici_collective(op, self.module)
         if match and match.phase != "update":
@@ -196,6 +199,10 @@ class Schedule:
             entry.lane = TO_HOST
         elif entry.work.from_host_bytes:
             entry.lane = FROM_HOST
+        elif entry.lane == DMA and entry.work.hbm_bytes < _SMALL_BYTES:
+            # It ends within a microsecond. A large module has thousands, which would slow the walk.
+            self._instant.add(op.name)
+            return []
         return [Event(index, index, Act.START, (op.name,), entry.lane)]
 
     def _in_slice(self, index: int, match: IciMatch) -> list[Event]:

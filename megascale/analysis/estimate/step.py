@@ -14,6 +14,7 @@ from megascale.analysis.estimate.timeline import Timeline
 from megascale.analysis.steps import MATERIAL
 
 _SLICE_COUNTS = (1, 2, 4, 8, 16, 32, 64)
+_PIPELINE_SHARE = 0.95  # A pipeline sends nearly all of its DCN bytes one-to-one.
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,7 @@ class StepEstimate:
         if not self.is_known or not load.collectives:
             return []
         sent = load.traffic.device_bytes * load.per_step
-        if sent[load.is_one_to_one].sum() > sent.sum() / 2:
+        if sent[load.is_one_to_one].sum() > _PIPELINE_SHARE * sent.sum():
             return []  # A pipeline's stages are not copies of each other, so it has no such curve.
         counts = sorted({*_SLICE_COUNTS, load.slices, self.scenario.slices or 1})
         timelines = [self.model.run(replace(self.scenario, slices=n)) for n in counts]
