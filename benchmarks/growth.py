@@ -1,0 +1,131 @@
+"""How each command's time grows with ten times the hosts, events, steps or collectives.
+
+python -m benchmarks.growth [AXIS...] [--keep DIR]
+
+A command that is linear takes at most ten times as long. Times are CPU seconds inside one
+process, with no cache, so neither start-up nor the cache hides any growth. Most commands first do
+all that `analyze` does: their rows, marked +, show only what they add. The captures are simulated.
+"""
+
+import argparse
+import contextlib
+import io
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import haltdecode
+import megascale
+from haltdecode.cli import cli as haltdecode_command
+from simulator import Job, SlowLink, Synthetic, simulate
+from simulator.targets import retarget_text
+
+# More than linear, with room for noise and for sorting.
+MOST_GROWTH = 15
+# Under this, a time is too short for its ratio to mean much.
+SHORTEST_S = 0.5
+
+# One host has a slow link, so that the diagnosis has a cause to find and to price.
+BASE = Job(Synthetic(4, 20, 8 << 20), slices=4, steps=4, faults=(SlowLink(1, 0.3),))
+# The HLO in each host's file lists every device of the job, so with it the input is quadratic.
+WIDE = replace(BASE, program=Synthetic(2, 2, 8 << 20), steps=3, embed_hlo=False)
+WIDE = replace(WIDE, one_chip=True, host_records="transport")  # quicker to simulate
+JOBS = {
+    "hosts": {n: replace(WIDE, hosts_per_slice=n // 4) for n in (100, 1000)},
+    "events": {n: replace(BASE, program=Synthetic(4, n, 8 << 20, 500)) for n in (500, 5000)},
+    "steps": {n: replace(BASE, steps=n) for n in (30, 300)},
+    "collectives": {n: replace(BASE, program=Synthetic(n, n, 8 << 20)) for n in (20, 200)},
+}
+UNITS = {"events": "ops a step", "collectives": "collectives a step"}
+
+STEP_LINE = "I0618 07:39:10.483059 1398112 train.py:140] step {} loss 2.914 step_time 1.41s\n"
+FAULT = "2026-06-18T07:39:16+0000 host-1 kernel: NVRM: Xid (PCI:0000:4b:00): 79, fell off the bus\n"
+LOST_PEER = (
+    "F0618 07:40:51.204390 4410 client.h:77] Terminating process because the JAX distributed"
+    " service detected fatal errors. absl::Status: UNAVAILABLE: The following tasks are unhealthy"
+    " (stopped sending heartbeats):\n/job:jax_worker/replica:0/task:1\n"
+)
+
+
+def write_inputs(job: Job, folder: Path) -> None:
+    """A job's capture, its dump, and the logs of its death."""
+    run = simulate(job)
+    run.write(folder / "profile")
+    (folder / "dump").mkdir()
+    devices = job.hosts_per_slice * run.program.chip.devices_per_host
+    text = retarget_text(run.program.text, job.slices, devices)
+    (folder / "dump" / f"module_0000.{run.program.name}.after_codegen.txt").write_text(text)
+    (folder / "logs").mkdir()
+    steps = "".join(STEP_LINE.format(step) for step in range(job.steps * 100))
+    for host in range(job.hosts):
+        ending = FAULT if host == 1 else LOST_PEER
+        (folder / "logs" / f"host-{host}.log").write_text(steps + ending)
+
+
+def plan(logs: Path) -> None:
+    with contextlib.redirect_stdout(io.StringIO()):
+        haltdecode_command.main(["plan", str(logs)], standalone_mode=False)
+
+
+def measure(job: Job, inputs: Path) -> dict[str, float]:
+    """Each command's CPU seconds, including the text that it prints."""
+    if not inputs.exists():
+        write_inputs(job, inputs)
+    start = time.process_time()
+    result = megascale.analyze(inputs / "profile", cache=False, jobs=1)
+    str(result)
+    seconds = {"analyze": time.process_time() - start}
+    with tempfile.TemporaryDirectory() as out:
+        commands: dict[str, Callable[[], object]] = {
+            "+ explain": lambda: result.explain("all-reduce.0_0"),
+            "+ whatif": lambda: result.whatif(bandwidth=2),
+            "+ compare": lambda: megascale.compare(result, result),
+            "+ check": lambda: megascale.check(result, max_step_ms=1e9),
+            "+ report": lambda: result.report(Path(out, "report.html")),
+            "+ export": lambda: result.export(Path(out, "trace.json.gz")),
+            "+ shrink --steps": lambda: result.shrink(Path(out, "fixture"), steps=2),
+            "hlo": lambda: megascale.analyze_hlo(inputs / "dump"),
+            "haltdecode": lambda: haltdecode.decode(inputs / "logs"),
+            "haltdecode plan": lambda: plan(inputs / "logs"),
+        }
+        for name, command in commands.items():
+            start = time.process_time()
+            str(command())
+            seconds[name] = time.process_time() - start
+    return seconds
+
+
+def print_table(axis: str, root: Path) -> list[str]:
+    """Print one axis's table, and return the commands that grew faster than their input."""
+    small, large = (measure(job, root / f"{axis}-{n}") for n, job in JOBS[axis].items())
+    print(f"\n{UNITS.get(axis, axis):20}" + "".join(f"{n:>9,}" for n in JOBS[axis]) + "   growth")
+    too_fast = []
+    for command in small:
+        growth = large[command] / small[command]
+        print(f"  {command:18}{small[command]:7.2f} s{large[command]:7.2f} s{growth:8.1f}x")
+        if growth > MOST_GROWTH and large[command] > SHORTEST_S:
+            too_fast.append(f"{command.removeprefix('+ ')} in {axis}")
+    return too_fast
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("axes", nargs="*", metavar="AXIS", help=f"any of: {', '.join(JOBS)}")
+    parser.add_argument("--keep", type=Path, help="make the inputs in this folder, and reuse them")
+    options = parser.parse_args()
+    if unknown := set(options.axes) - JOBS.keys():
+        parser.error(f"no such axis: {', '.join(unknown)}")
+    too_fast = []
+    with tempfile.TemporaryDirectory() as scratch:
+        root = options.keep or Path(scratch)
+        measure(BASE, root / "warm-up")  # so that no import is timed
+        for axis in options.axes or JOBS:
+            too_fast += print_table(axis, root)
+    if too_fast:
+        raise SystemExit(f"\nWorse than linear: {', '.join(too_fast)}")
+
+
+if __name__ == "__main__":
+    main()
