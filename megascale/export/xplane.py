@@ -49,7 +49,7 @@ class PlaneWriter:
         self._add_stats(self._plane, stats or {})
 
     def stat_id(self, name: str) -> int:
-        """Also the way to store a text that many events share."""
+        """The id of a stat's name. A text that many events share is stored the same way."""
         if name not in self._stat_ids:
             key = self._stat_ids[name] = len(self._stat_ids) + 1
             self._plane.stat_metadata.add(key=key, value={"id": key, "name": name.encode()})
@@ -100,5 +100,5 @@ class PlaneWriter:
         self._lines.append(_framed(3, header + data[used].tobytes()))
 
     def finish(self) -> bytes:
-        """The plane as a field of an XSpace: planes end to end make a file."""
+        """Encode the plane as a field of an XSpace. Joining such fields makes a whole file."""
         return _framed(1, self._plane.SerializeToString() + b"".join(self._lines))

@@ -107,9 +107,6 @@ def wire_bytes(kind: str, array_bytes: int | None, group_size: int | None) -> in
     return rounds * array_bytes * (group_size - 1) // group_size
 
 
-IciCollective = IciMatch  # the simulator's name for it
-
-
 def by_opcode(opcode: str, category: str = "") -> IciMatch | None:
     """Recognise a collective from its opcode or its category in the profile, with no module."""
     if category.startswith("all-reduce-scatter"):
@@ -121,7 +118,10 @@ def by_opcode(opcode: str, category: str = "") -> IciMatch | None:
 def ici_collective(
     op: Instruction, module: Module | None = None, start: Instruction | None = None
 ) -> IciMatch | None:
-    """`start` is the op's first operand, which for an async-done knows what was started."""
+    """How the op takes part in a collective, or None. `start` is the op's first operand.
+
+    A done op does not say what it finishes, so that is read from its start op.
+    """
     if found := by_opcode(op.opcode):
         return found._replace(inner=op)
     if op.opcode not in ("fusion", "async-start", "async-done", "call-start", "call-done"):
@@ -135,7 +135,7 @@ def ici_collective(
         if kind:
             return IciMatch(kind.kind, phase, inner)
         # With no body to look at, all that is left is the name that the compiler gave it.
-        named = not body and ".call-" in op.name and _COLLECTIVE.match(op.name.replace("_", "-"))
+        named = not body and ".call-" in op.name and _COLLECTIVE.match(_as_opcode(op.name))
         return IciMatch(named[1], phase) if named else None
     if op.calls and op.calls[0].startswith("all-reduce-scatter"):
         return IciMatch("reduce-scatter", "", inner)
@@ -150,8 +150,14 @@ def ici_collective(
     return None
 
 
+def _as_opcode(name: str) -> str:
+    """Newer JAX names a collective after its own function, such as `psum` or `all_gather`."""
+    name = re.sub(r"^psum_scatter", "reduce-scatter", name)
+    return re.sub(r"^p(?:sum|max|min)", "all-reduce", name).replace("_", "-")
+
+
 def _body(op: Instruction, module: Module, depth: int = 0) -> list[Instruction]:
-    """An offloaded collective sits a call or a fusion below its async wrapper."""
+    """The ops inside this one. An offloaded collective may be one call or fusion further down."""
     body = [i for computation in module.called(op) for i in computation.instructions.values()]
     if op.opcode == "fusion" or depth > 3:
         return body

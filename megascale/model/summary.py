@@ -6,9 +6,6 @@ from dataclasses import dataclass, field
 from megascale._common.arrays import Columns
 from megascale.model.collective import Collective, Program
 from megascale.model.problems import Problem
-from megascale.model.tables.summary import SUMMARY
-
-TABLES = {name: schema.names for name, schema in SUMMARY.items()}
 
 
 @dataclass(frozen=True)
@@ -57,7 +54,7 @@ class HostSummary:
     between: list[Between] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    tables: dict[str, Columns] = field(default_factory=dict)  # as SUMMARY declares them
+    tables: dict[str, Columns] = field(default_factory=dict)  # see model/tables/summary.py
 
     def __post_init__(self) -> None:
         # Hosts run the same programs, so a thousand summaries share one copy of this text.

@@ -19,7 +19,7 @@ from megascale.model.work import NOT_COMPUTE
 from megascale.read.trace import Values
 from megascale.summary.modules import ModuleFacts, Modules
 
-DCN, HOST_TRANSFER, ICI, COMPUTE = range(4)  # in the order in which they claim an instant
+DCN, HOST_TRANSFER, ICI, COMPUTE = range(4)  # where ops overlap, the first of these has the time
 
 _PLAIN_CATEGORY = re.compile(
     r"(?:loop|convolution|output|input) fusion|data formatting|non-fusion elementwise"
@@ -116,7 +116,7 @@ def classify(
 
 @lru_cache(maxsize=1 << 15)
 def _instruction(text: str, display_name: str, category: str) -> Instruction:
-    """From the event's HLO text, or else from what its name and category say."""
+    """Parse the event's HLO text. If it has none, use what its name and category say."""
     op = parse_instruction(text)
     if not op:
         name = display_name or text
@@ -213,7 +213,7 @@ def _mark_transfers(
 
 
 class _Origins:
-    """With no module: the scope that the trace gives a send, or else the op that feeds it."""
+    """Finds a send's scope when there is no module: its own, or that of the op that feeds it."""
 
     def __init__(self, metadata: dict[str, Values], rows: Array, ran: dict[int, Instruction]):
         self._metadata = metadata

@@ -143,3 +143,13 @@ def test_exposed_gathers_small_collectives_and_a_slow_rate_are_found(tmp_path):
     assert by_name(document["ops"])["gather"]["part"] == "ici"
     quick = [(events[0][0], 0, 45), (op("work"), 45, 900)]
     assert not analyze(tmp_path, quick, quick)["findings"]
+
+
+def test_an_offloaded_collective_is_known_by_jaxs_name_for_it_and_a_gather_is_not_one(tmp_path):
+    def start(name):
+        text = f"%{name}.cloned.1.call-start = (({WHOLE}), {WHOLE}) async-start({WHOLE} %x)"
+        return Op(text, "async-start")
+
+    found = analyze(tmp_path, [(start("psum.2"), 0, 10), (start("gather_fusion"), 10, 20)])
+    assert [(row["kind"], row["bytes"]) for row in found["ici"]] == [("all-reduce", 16 * MB)]
+    assert [row["work"] for row in found["ops"]] == ["sparse_core", "ici"]

@@ -1,4 +1,4 @@
-"""Everything that a capture says of one collective."""
+"""Everything that a capture says of one DCN collective."""
 
 from functools import cached_property
 from typing import Any
@@ -58,7 +58,7 @@ class Explainer:
 
     @cached_property
     def _between(self) -> dict[int, list[Between]]:
-        """From the first host that has it."""
+        """What runs between each collective's send and recv-done, on the first host that saw it."""
         found: dict[int, list[Between]] = {}
         for host, codes in zip(self._job.hosts, self._job.codes, strict=True):
             fresh = set(codes.tolist()) - found.keys()

@@ -1,4 +1,4 @@
-"""The numbers behind the DCN plots that no table holds."""
+"""Series for the DCN plots, where no public table holds the numbers."""
 
 from dataclasses import dataclass
 

@@ -35,11 +35,11 @@ class Plots:
         return collectives.stall(self._rows, ax)
 
     def bandwidth(self, ax: Axes | None = None) -> Figure:
-        """Required bandwidth x cores, against the link."""
+        """The bandwidth that each DCN collective needs on a host, against the link's rate."""
         return collectives.bandwidth(self._rows, self._capture, ax)
 
     def slack(self, ax: Axes | None = None) -> Figure:
-        """Slack against stall."""
+        """Each DCN collective's stall against its slack."""
         return collectives.slack(self._rows, ax)
 
     def steps(self, ax: Axes | None = None) -> Figure:

@@ -33,7 +33,7 @@ def png(figure: Figure, dpi: int = 110) -> bytes:
 
 
 def axes(ax: Axes | None, title: str, rows: int | None = None) -> Axes:
-    """`rows` sizes a plot that has one line of height for each."""
+    """Start a plot, on a new figure if `ax` is None. With `rows`, it is as tall as they need."""
     height = 4.2 if rows is None else min(max(1.7 + 0.24 * rows, 2.6), 8)
     ax = ax or Plot(figsize=(7.5, height), layout="constrained").subplots()
     ax.set_title(label(title, 90), loc="left", fontsize=11)
@@ -56,7 +56,7 @@ def nothing(ax: Axes, why: str) -> Figure:
 
 
 def label(text: str, longest: int = _LONGEST_LABEL) -> str:
-    """Short enough for an axis, and never read as mathematics."""
+    """Shorten a name to fit an axis, and stop matplotlib from reading `$` as mathematics."""
     text = one_line(text)
     if len(text) > longest:  # names differ at their ends
         text = f"{text[: longest // 3]}\u2026{text[-(longest * 2 // 3) :]}"
@@ -80,7 +80,7 @@ def name_columns(ax: Axes, names: Sequence[str], most: int = 24) -> None:
 
 
 def legend(ax: Axes, columns: int) -> None:
-    """Between the title and the plot, where it covers nothing."""
+    """Put the legend between the title and the plot, where it covers nothing."""
     ax.legend(
         ncols=columns,
         loc="lower left",

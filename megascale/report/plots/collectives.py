@@ -1,4 +1,4 @@
-"""Plots of the Megascale table."""
+"""Plots of the table of DCN collectives."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ _TOP = 20
 
 
 def _of(shown: list[Row], rows: list[Row]) -> str:
-    return f", top {len(shown)} of {len(rows):,}" * (len(shown) < len(rows))
+    return f", top {len(shown)} of {len(rows):,}" if len(shown) < len(rows) else ""
 
 
 def stall(rows: list[Row], ax: Axes | None) -> Figure:

@@ -1,5 +1,6 @@
-"""The views of `megascale explain` and `megascale whatif`."""
+"""The views of `megascale explain` for a DCN collective, and of `megascale whatif`."""
 
+import math
 from typing import Any
 
 from megascale._common.blocks import Block, Heading, Item, Items, Lead, Paragraph
@@ -18,10 +19,8 @@ def view(document: dict[str, Any], top: int | None) -> list[Block]:
         f" {ms(row['stall_ms'])}. {parts.link_sentence(row, document['capture'])}"
     )
     unknown = "not in the capture; give the dump with --hlo"
-    facts = [
-        f"Scope: {row['scope'] or unknown}",
-        f"Source: {row['source'] or ('unknown' if row['scope'] else unknown)}",
-    ]
+    no_source = "unknown" if row["scope"] else unknown
+    facts = [f"Scope: {row['scope'] or unknown}", f"Source: {row['source'] or no_source}"]
     if row["peer_late_ms"] is not None:
         facts.append(
             f"Its recv-done waits {ms(row['peer_late_ms'])} for a late peer and"
@@ -39,13 +38,15 @@ def view(document: dict[str, Any], top: int | None) -> list[Block]:
 def _distribution(row: dict[str, Any], bins: list[dict[str, Any]]) -> list[Block]:
     quantiles = ", ".join(f"p{q} {number(row[f'stall_p{q}_ms'])}" for q in (50, 90, 99))
     most = max((b["occurrences"] for b in bins), default=1)
-    rows = [b | {"bar": "#" * -(-b["occurrences"] * _BAR // most)} for b in bins]
+    rows = [b | {"bar": "#" * math.ceil(b["occurrences"] * _BAR / most)} for b in bins]
     fields = [Field("from_ms", "from", "{:,.3f}".format), Field("to_ms", "to", "{:,.3f}".format)]
     fields += [Field("occurrences", "count", times), Field("bar", "")]
     heading = Heading(f"Stall (ms): {quantiles}")
     return [
         heading,
-        parts.table(rows, fields) if rows else Paragraph("There is no spread to show."),
+        parts.table(rows, fields)
+        if rows
+        else Paragraph("Every occurrence stalled for the same time."),
     ]
 
 
@@ -62,13 +63,10 @@ def _worst(rows: list[dict[str, Any]]) -> list[Block]:
 
 def _between(rows: list[dict[str, Any]] | None) -> list[Block]:
     heading = Heading("Between send and recv-done, in one occurrence (ms)")
+    if rows is None:
+        return [heading, Paragraph("The run that was sampled holds no whole occurrence of it.")]
     if not rows:
-        said = (
-            "The sampled run holds no whole occurrence."
-            if rows is None
-            else "Nothing but other transfers."
-        )
-        return [heading, Paragraph(said)]
+        return [heading, Paragraph("Only other transfers run in that time.")]
     fields = [
         Field("op", "op"),
         Field("category", "category", optional=1),
@@ -83,10 +81,12 @@ def _between(rows: list[dict[str, Any]] | None) -> list[Block]:
 
 def prediction_view(document: dict[str, Any], top: int | None) -> list[Block]:
     change, before, after = document["change"], document["step_ms"], document["predicted_step_ms"]
-    changes = [f"{change['bandwidth']:g}x the bandwidth"] * (change["bandwidth"] != 1)
-    changes += [f"{host} fixed" for host in change["fix"]] + ["perfect overlap"] * change[
-        "perfect_overlap"
-    ]
+    changes = []
+    if change["bandwidth"] != 1:
+        changes.append(f"{change['bandwidth']:g}x the bandwidth")
+    changes += [f"{host} fixed" for host in change["fix"]]
+    if change["perfect_overlap"]:
+        changes.append("perfect overlap")
     said = (
         f"The step would go from {ms(before)} to about {ms(after)}"
         f" ({after / (before or 1) - 1:+.1%})."

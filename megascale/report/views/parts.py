@@ -1,5 +1,6 @@
 """Pieces that several views share."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -7,11 +8,12 @@ from typing import Any, NamedTuple
 from megascale._common import units
 from megascale._common.blocks import Block, Column, Detail, Heading, Item, Items, Paragraph, Table
 from megascale._common.text import count
+from megascale.model.hardware import NO_SLACK_MS
 from megascale.model.tables import MEANINGS
 
 Row = dict[str, Any]
 _MOST_OF_A_KIND = 3
-# Every host of a normal capture has these, so one line speaks for all.
+# Every host of a normal capture has these, so one line stands for all of them.
 _ROUTINE = {
     "unfinished_occurrences": "Occurrences with only a send or only a recv-done in the capture"
     " were left out. Some at its start and end are normal."
@@ -19,10 +21,12 @@ _ROUTINE = {
 
 
 class Field(NamedTuple):
+    """One column of a table."""
+
     key: str
     title: str
-    show: Callable[[Any], str] | None = None  # None for text
-    optional: int = 0
+    show: Callable[[Any], str] | None = None  # how to write a number; None for text
+    optional: int = 0  # in a narrow terminal the highest is dropped first, and 0 is never dropped
 
 
 PLACE = (Field("host", "host"), Field("core", "core", str))
@@ -47,7 +51,7 @@ def _cell(value: Any, field: Field) -> str:
 
 
 def named(rows: Sequence[Row]) -> list[Row]:
-    """Adds `label`: the name, after its module or program where another has that name too."""
+    """Give each row a `label`: its name, after its module or program id if the name is shared."""
     identities = {(row["module"], row["program_id"], row["name"]) for row in rows}
     names = Counter(name for _, _, name in identities)
     in_module = Counter((module, name) for module, _, name in identities)
@@ -62,15 +66,21 @@ def named(rows: Sequence[Row]) -> list[Row]:
 
 
 def with_need(row: Row, step_ms: float | None, exposed_ms: float) -> Row:
-    """The bandwidth that it needs, flagged only where passing the link costs real time."""
-    need = row["host_required_gbps"] if row["over_link_limit"] is not None else row["required_gbps"]
-    no_slack = row["slack_ms"] is not None and row["slack_ms"] < 1e-3
+    """Add the bandwidth that a collective needs. It is flagged if the excess costs real time."""
+    link_is_known = row["over_link_limit"] is not None
+    need = row["host_required_gbps"] if link_is_known else row["required_gbps"]
+    shown = units.number(need)
+    if row["slack_ms"] is not None and row["slack_ms"] < NO_SLACK_MS:
+        need, shown = 1e18, "no slack"  # so that it sorts above every real need
     flagged = bool(row["over_link_limit"]) and exposed_ms > max(0.002 * (step_ms or 0), 0.01)
-    shown = f"{'no slack' if no_slack else units.number(need)} {'!' if flagged else ' '}"
-    bound = {"bytes_shown": f"<={units.size(row['bytes'])}"} if row["bytes_is_upper_bound"] else {}
-    return (
-        row | bound | {"need": 1e18 if no_slack else need, "need_shown": shown, "flagged": flagged}
-    )
+    row = row | {
+        "need": need,
+        "need_shown": f"{shown} {'!' if flagged else ' '}",
+        "flagged": flagged,
+    }
+    if row["bytes_is_upper_bound"]:
+        row["bytes_shown"] = f"<={units.size(row['bytes'])}"
+    return row
 
 
 def need_field(capture: Row) -> Field:
@@ -81,11 +91,11 @@ def link_sentence(row: Row, capture: Row) -> str:
     link, cores = capture["link_gbps"], capture["cores_per_host"]
     if row["bytes"] is None or row["slack_ms"] is None:
         return (
-            f"Its {'size' if row['bytes'] is None else 'slack'} is unknown, so it can't be held"
-            " to the link."
+            f"Its {'size' if row['bytes'] is None else 'slack'} is unknown, so the bandwidth that"
+            " it needs is unknown too."
         )
     if not link:
-        return "The link is unknown, so it can't be held to it: give --link-gbps."
+        return "The link's rate is unknown, so give --link-gbps to see whether it fits."
     least = f"at least {units.ms(row['min_exposed_ms'])} of each is exposed"
     if row["required_gbps"] is None:
         return f"It has no slack, so on a {link:g} Gbps link {least}."
@@ -93,13 +103,16 @@ def link_sentence(row: Row, capture: Row) -> str:
         f"It needs {units.number(row['required_gbps'])} Gbps x {cores} cores ="
         f" {units.number(row['host_required_gbps'])} Gbps"
     )
+    if not math.isclose(row["required_gbps"] * cores, row["host_required_gbps"], rel_tol=0.01):
+        # Not every core sends it, or a part of it stays inside the slice.
+        need = f"It needs {units.number(row['host_required_gbps'])} Gbps on the busiest host"
     if row["over_link_limit"]:
         return f"{need}, over the {link:g} Gbps link: {least}."
     together = row.get("concurrent_required_gbps") or 0
-    shared = f" alone, but {units.number(together)} Gbps with those in flight with it" * (
-        together > link
-    )
-    return f"{need}, which fits the {link:g} Gbps link{shared}."
+    fits = f"{need}, which fits the {link:g} Gbps link"
+    if together <= link:
+        return f"{fits}."
+    return f"{fits} alone. With the others in flight, the need is {units.number(together)} Gbps."
 
 
 def link_note(capture: Row) -> list[Block]:

@@ -157,7 +157,11 @@ def link_check(rows: list[Row], capture: Row) -> list[Block]:
     said = f"{worst['label']} stalls most, {ms(worst['total_stall_ms'])} in all."
     blocks: list[Block] = [Paragraph(f"{said} {parts.link_sentence(worst, capture)}")]
     if any(row["flagged"] for row in rows):
-        blocks.append(Paragraph("! marks a need above the link that costs real time.", quiet=True))
+        blocks.append(
+            Paragraph(
+                "! marks a need that is above the link's rate and costs real time.", quiet=True
+            )
+        )
     return blocks + parts.link_note(capture)
 
 
@@ -169,4 +173,6 @@ def _verification(verify: dict[str, Any] | None, top: int | None) -> list[Block]
     fields += [Field(key, key, "{:,.4f}".format) for key in ("megascale", "xprof")]
     if verify["differences"]:
         blocks.append(parts.table(verify["differences"][:top], fields))
-    return [*blocks, Items([Item(note) for note in verify["notes"]])] if verify["notes"] else blocks
+    if verify["notes"]:
+        blocks.append(Items([Item(note) for note in verify["notes"]]))
+    return blocks
