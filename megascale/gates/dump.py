@@ -149,11 +149,7 @@ def measures(document: Document) -> dict[str, Measure]:
     def share(part: str) -> Measure:
         return Measure(parts[part] / step_ms if step_ms and part in parts else None, chip)
 
-    # The link is held to the busiest host. An older result has only a device's bytes.
-    link_bytes, cores = step.get("dcn_bytes"), document["capture"]["cores_per_host"]
-    if step.get("host_dcn_bytes") and cores:
-        link_bytes = step["host_dcn_bytes"] / cores
-    on_link = dcn_measures(link_bytes, step.get("compute_ms"), document["capture"])
+    device_bytes, host_bytes = step.get("dcn_bytes"), step.get("host_dcn_bytes")
     return {
         "max_step_ms": Measure(step_ms, chip, spread),
         "max_stall_share": share("dcn_stall_ms"),
@@ -162,6 +158,5 @@ def measures(document: Document) -> dict[str, Measure]:
         "max_hbm_bytes": Measure(step.get("hbm_bytes"), report),
         "min_flops_utilization": Measure(step.get("flops_utilization"), chip),
         "min_hbm_utilization": Measure(step.get("hbm_utilization"), chip),
-        **dcn_measures(step.get("dcn_bytes"), None, document["capture"]),
-        "max_link_share": on_link["max_link_share"],
+        **dcn_measures(device_bytes, step.get("compute_ms"), document["capture"], host_bytes),
     }

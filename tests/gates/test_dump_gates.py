@@ -93,6 +93,29 @@ def test_a_mistake_that_gets_worse_is_named_again(document):
     assert not named(compare(many, few))
 
 
+@pytest.mark.parametrize(("layers", "gathered_bytes"), [(8, 16 << 20), (1, 0)])
+def test_all_layers_gathered_are_told_from_the_first_one_fetched_early(
+    document, layers, gathered_bytes
+):
+    held = f"bf16[{layers},1024,1024]"
+    text = f"""HloModule jit_step, is_scheduled=true
+%body (state: ({held})) -> ({held}) {{
+  ROOT %state = ({held}) parameter(0)
+}}
+%condition (tested: ({held})) -> pred[] {{
+  ROOT %more = pred[] constant(false)
+}}
+ENTRY %main () -> ({held}) {{
+  %stack = bf16[8,256,1024] parameter(0), metadata={{op_name="params"}}
+  %some = bf16[{layers},256,1024] slice(%stack), slice={{[0:{layers}], [0:256], [0:1024]}}
+  %whole = {held} all-gather(%some), replica_groups={{{{0,1,2,3}}}}, dimensions={{1}}
+  %first = ({held}) tuple(%whole)
+  ROOT %loop = ({held}) while(%first), condition=%condition, body=%body
+}}
+"""
+    assert document(text)["footprint"]["gathered_bytes"] == gathered_bytes
+
+
 def ring(*pairs, trips=1):
     body = GRADIENT + f"\n  %new = {MATRIX} copy(%g)"
     for number, pair in enumerate(pairs):

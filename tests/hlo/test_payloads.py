@@ -13,7 +13,7 @@ ACCUMULATE = f"\n  %new = {MATRIX} add(%sum, %r)"
 
 def repeats(body, trips=None):
     module = step(body, trips=trips)
-    done = [op.name for _, op in module.scheduled() if op.opcode == "recv-done"]
+    done = [op.name for _, op in module.scheduled() if op.name in ("r.done", "s.done")]
     return repeated_reductions(module, {name: name.removesuffix(".done") for name in done})
 
 
@@ -72,3 +72,9 @@ def test_only_copies_of_weights_are_weights(made, expected, trips):
 def test_shards_are_counted_without_replicas(sharding, shards, devices):
     weights = arguments(step(matmul("new", "x", "w"), sharding=sharding))["weights"]
     assert (weights.shards, weights.devices, weights.is_state) == (shards, devices, True)
+
+
+def test_a_sum_that_is_sent_on_is_needed_too():
+    """As when several optimizer steps in one program each gather the weights across slices."""
+    body = dcn("whole", "sum", "ALL_GATHER") + matmul("g", "x", "whole") + dcn("r", "g")
+    assert repeats(body + ACCUMULATE, 8)["r"] == 1

@@ -179,6 +179,6 @@ class _Change:
 
     def _runs_more_often(self) -> bool:
         """Whether most of the rise is in collectives of a kind and size that the base has too."""
-        known = {(row["kind"], row["wire_bytes"]) for row in self.base.ici}
-        alike = sent(row for row in self.new.ici if (row["kind"], row["wire_bytes"]) in known)
+        known = {(row["kind"], row.get("wire_bytes")) for row in self.base.ici}
+        alike = sent(row for row in self.new.ici if (row["kind"], row.get("wire_bytes")) in known)
         return alike > (sent(self.base.ici) + sent(self.new.ici)) / 2
