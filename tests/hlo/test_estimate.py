@@ -267,6 +267,12 @@ def test_a_branch_that_crosses_slices_needs_its_share_of_runs(run):
     )
 
 
+def test_a_collective_of_unknown_size_is_named(run):
+    found = run(module(matmul("y"), f"%odd = newtype[8192] all-reduce(%w), {GROUPS}"))
+    [problem] = diagnose(found).problems
+    assert (problem.kind, "odd" in problem.message) == ("uncosted_ops", True)
+
+
 def test_a_kernel_that_cannot_be_costed_is_named_and_widens_the_range(run):
     found = run(module(f'%mystery = {ROWS} custom-call(%x), custom_call_target="tpu_custom_call"'))
     [problem] = diagnose(found).problems

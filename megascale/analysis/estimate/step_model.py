@@ -56,6 +56,7 @@ class StepModel:
         is_unknown = self.categories == "unknown"
         self._units = np.where(is_unknown, self._cycles_s, self._units)
         self.is_uncosted = is_unknown & (self._cycles_s == 0)
+        self.is_uncosted |= np.array([bool(e.ici and e.ici.array_bytes is None) for e in ops], bool)
         self._ici, self._ici_latency = self._ici_seconds(target)
 
     def _ici_seconds(self, target: CompileTarget | None) -> tuple[Array, Array]:
