@@ -36,4 +36,5 @@ def load_saved(file: Path) -> dict[str, Any]:
 
 
 def _refuse(constant: str) -> None:
+    """Python would read NaN and Infinity, which are not JSON."""
     raise ValueError(f"it holds {constant}, where unknown is written null")

@@ -159,7 +159,7 @@ class Saved(Struct):
 class Profile(Saved):
     verdict: Verdict
     step: ProfileStep | None
-    ici: list[IciOp] = []
+    ici: list[IciOp]
     findings: list[Finding] = []
     interruptions: list[Any] = []
     categories: list[OpGroup] = []
