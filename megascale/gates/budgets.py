@@ -155,9 +155,11 @@ def _costly_slow_link(document: Document) -> str | None:
 def _why_untestable(document: Document, kind: str) -> str | None:
     is_dump, verdict = document["kind"] == "dump", document.get("verdict")
     if kind in MISTAKE_KINDS:
-        if is_dump and "findings" in document:
-            return None
-        return f"{kind} is found only in an HLO dump that this release has read"
+        if not is_dump or "findings" not in document:
+            return f"{kind} is found only in an HLO dump that this release has read"
+        if not document["step"] or document["step"]["dcn_bytes"] is None:
+            return "this dump's DCN bytes are unknown"
+        return None
     if is_dump and kind in ("straggler", "slow_link"):
         return "only a profile can show a slow host"
     if not verdict:

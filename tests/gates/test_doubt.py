@@ -205,6 +205,13 @@ def test_a_straggler_does_not_hide_a_forbidden_slow_link():
         assert budget(document, forbid="slow_link")["passed"] == passed
 
 
+def test_a_mistake_is_not_ruled_out_where_a_dumps_bytes_are_unknown():
+    document = megascale.analyze_hlo(SAMPLES / "dumps/v5p_pipeline").to_dict()
+    assert budget(document, forbid="wider_dtype")["passed"]
+    document["step"]["dcn_bytes"] = None
+    assert not budget(document, forbid="wider_dtype")["passed"]
+
+
 def test_an_empty_forbid_is_refused():
     with pytest.raises(megascale.InputError, match="an empty value is not one of"):
         megascale.check(SAMPLES / "healthy", forbid=[""])
