@@ -243,3 +243,9 @@ def test_odd_names_and_costs_give_unknowns_and_no_error(tmp_path):
     assert (rows["?"]["category"], found["ici"][0]["bytes"]) == ("unknown", None)
     for name in rows:
         assert repr(result.explain(name)).startswith(name)
+
+
+def test_a_step_of_ops_with_no_length_is_shown_as_idle(tmp_path):
+    message = steps_of([(op("a"), 0, 0)])
+    result = megascale.analyze(traces.save(tmp_path, message), cache=False)
+    assert repr(result).startswith("Bottleneck: idle")

@@ -62,6 +62,8 @@ def _time_fields(document: dict[str, Any]) -> tuple[str, list[Field]]:
 def _with_rest(
     title: str, rows: list[Row], fields: list[Field], top: int | None, stepped: bool
 ) -> list[Block]:
+    if not rows:
+        return []
     blocks: list[Block] = [Heading(title), parts.table(rows[:top], fields)]
     if top and (rest := rows[top:]):
         time_ms = sum(row["per_step_ms" if stepped else "total_ms"] or 0 for row in rest)
@@ -136,7 +138,7 @@ def ici_groups(document: dict[str, Any], top: int | None) -> list[Block]:
     if any(row["per_step_ms"] == 0 for row in rows[:top]):  # it runs outside the step
         fields.append(Field("total_ms", "in the\ncapture", number))
     title = f"In-slice (ICI) collectives, like ones together ({unit})"
-    return _with_rest(title, rows, fields, top, bool(document["step"])) if rows else []
+    return _with_rest(title, rows, fields, top, bool(document["step"]))
 
 
 def ici_ops(document: dict[str, Any], top: int | None) -> list[Block]:
@@ -152,4 +154,4 @@ def ici_ops(document: dict[str, Any], top: int | None) -> list[Block]:
         Field("achieved_gb_per_s", "GB/s", number, 4),
     ]
     title = "In-slice (ICI) collectives (ms, means for a core)"
-    return _with_rest(title, rows, fields, top, stepped=False) if rows else []
+    return _with_rest(title, rows, fields, top, stepped=False)
