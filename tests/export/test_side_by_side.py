@@ -13,9 +13,14 @@ import simulator
 from megascale.analysis.job import Job
 from megascale.export import fixture, perfetto
 from megascale.summary.run import all_hosts
-from tests.traces import SAMPLES
 
-SLOW = SAMPLES / "slow_link"
+
+@pytest.fixture(scope="module")
+def capture(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("capture")
+    job = simulator.Job(simulator.Synthetic(2, 2), slices=4, steps=12, one_chip=True)
+    simulator.simulate(job).write(folder)
+    return folder
 
 
 def write(result, module, folder):
@@ -27,10 +32,10 @@ def write(result, module, folder):
 
 
 @pytest.mark.parametrize("module", [perfetto, fixture])
-def test_jobs_read_at_once_and_write_the_same(module, tmp_path, monkeypatch):
-    alone = write(megascale.analyze(SLOW, jobs=1), module, tmp_path / "alone")
+def test_jobs_read_at_once_and_write_the_same(capture, module, tmp_path, monkeypatch):
+    alone = write(megascale.analyze(capture, jobs=1), module, tmp_path / "alone")
     reported = []
-    result = megascale.analyze(SLOW, jobs=2, progress=lambda *state: reported.append(state))
+    result = megascale.analyze(capture, jobs=2, progress=lambda *state: reported.append(state))
     reported.clear()
     pair, use_trace = threading.Barrier(2, timeout=60), module.use_trace
 
@@ -43,8 +48,8 @@ def test_jobs_read_at_once_and_write_the_same(module, tmp_path, monkeypatch):
     assert reported == [(1, 4), (2, 4), (3, 4), (4, 4)]
 
 
-def test_shrink_looks_at_each_cores_steps_once(tmp_path, monkeypatch):
-    result = megascale.analyze(SLOW)
+def test_shrink_looks_at_each_cores_steps_once(capture, tmp_path, monkeypatch):
+    result = megascale.analyze(capture)
     result.to_dict()
     asked, core_steps = [], Job.core_steps
     monkeypatch.setattr(Job, "core_steps", lambda *a: asked.append(a[1:]) or core_steps(*a))
@@ -53,13 +58,11 @@ def test_shrink_looks_at_each_cores_steps_once(tmp_path, monkeypatch):
 
 
 def test_every_arrow_is_drawn_and_has_its_own_id_where_the_job_kept_only_some(
-    tmp_path, monkeypatch
+    capture, tmp_path, monkeypatch
 ):
-    job = simulator.Job(simulator.Synthetic(2, 2), slices=2, steps=12, host_records="none")
-    simulator.simulate(job).write(tmp_path / "in")
-    whole = len(megascale.analyze(tmp_path / "in").tables["occurrences"])
+    whole = len(megascale.analyze(capture).tables["occurrences"])
     monkeypatch.setattr(all_hosts, "DETAIL_ROWS", 10)
-    result = megascale.analyze(tmp_path / "in")
+    result = megascale.analyze(capture)
     assert len(result.tables["occurrences"]) < whole
     result.export(tmp_path / "trace.json.gz")
     events = json.loads(gzip.decompress((tmp_path / "trace.json.gz").read_bytes()))["traceEvents"]
@@ -67,8 +70,8 @@ def test_every_arrow_is_drawn_and_has_its_own_id_where_the_job_kept_only_some(
 
 
 @pytest.mark.parametrize("module", [perfetto, fixture])
-def test_a_host_that_has_gone_since_the_analysis_is_named(module, tmp_path):
-    result = megascale.analyze(shutil.copytree(SLOW, tmp_path / "in"))
+def test_a_host_that_has_gone_since_the_analysis_is_named(capture, module, tmp_path):
+    result = megascale.analyze(shutil.copytree(capture, tmp_path / "in"))
     next((tmp_path / "in").rglob("sim-slice2*")).unlink()
     with pytest.raises(megascale.InputError, match=r"sim-slice2.*no longer part of the capture"):
         write(result, module, tmp_path / "out")

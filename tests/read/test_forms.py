@@ -228,12 +228,16 @@ BROKEN = {
 
 
 @pytest.mark.parametrize("kind", BROKEN)
-def test_a_broken_file_is_named_alone_or_among_good_ones(tmp_path, clean, kind):
+def test_a_broken_file_is_named_alone_or_beside_a_good_one(tmp_path, kind):
     (tmp_path / "bad.xplane.pb").write_bytes(BROKEN[kind])
     with pytest.raises(megascale.InputError, match=r"bad\.xplane\.pb: .+\. .+\.") as raised:
         megascale.analyze(tmp_path)
     assert raised.value.kind == kind.strip()
-    assert assert_same(write(tmp_path), clean) == {kind.strip()}
+    (tmp_path / "good.xplane.pb").write_bytes(TINY)
+    alone = megascale.analyze(tmp_path / "good.xplane.pb").to_dict()
+    beside = megascale.analyze(tmp_path).to_dict()
+    assert (beside["collectives"], beside["step"]) == (alone["collectives"], alone["step"])
+    assert problem_kinds(beside) == problem_kinds(alone) | {kind.strip()}
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import grimp
 import pytest
 
 import megascale
+import simulator
 from megascale.summary.run import cache, one_host
 from tests import traces
 from tests.traces import SAMPLES
@@ -18,6 +19,15 @@ SLOW = SAMPLES / "slow_link"
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return tmp_path / "cache" / "megascale"
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    """Four hosts that are quick to analyse."""
+    capture = tmp_path_factory.mktemp("small")
+    job = simulator.Job(simulator.Synthetic(2, 2), steps=2, host_records="none", one_chip=True)
+    simulator.simulate(job).write(capture)
+    return capture
 
 
 def test_a_second_run_reads_no_trace_and_gives_the_same(folder, monkeypatch):
@@ -59,49 +69,49 @@ def test_the_key_changes_with_every_file_that_helps_to_make_a_summary(tmp_path):
         seen.add(identity)
 
 
-def test_changed_code_finds_nothing_in_the_cache(folder, monkeypatch):
-    megascale.analyze(SLOW)
+def test_changed_code_finds_nothing_in_the_cache(small, folder, monkeypatch):
+    megascale.analyze(small)
     monkeypatch.setattr(cache, "code_identity", lambda: "upgraded")
-    megascale.analyze(SLOW)
+    megascale.analyze(small)
     assert len(list(folder.iterdir())) == 8
 
 
-def test_a_damaged_or_unwritable_cache_changes_nothing(folder):
-    expected = megascale.analyze(SLOW).to_dict()
+def test_a_damaged_or_unwritable_cache_changes_nothing(small, folder):
+    expected = megascale.analyze(small).to_dict()
     damages = (
         lambda d: b"",
         lambda d: d[: len(d) // 2],
         lambda d: b"junk" * 99,
-        lambda d: d[:9000] + b"\xff" * 8 + d[9008:],
+        lambda d: d[:200] + b"\xa5" * 8 + d[208:],
     )
     for file, damage in zip(folder.iterdir(), damages, strict=True):
         file.write_bytes(damage(file.read_bytes()))
     assert not any(cache.load(file.stem) for file in folder.iterdir())
-    assert megascale.analyze(SLOW).to_dict() == expected
+    assert megascale.analyze(small).to_dict() == expected
     assert all(cache.load(file.stem) for file in folder.iterdir())
     shutil.rmtree(folder)
     folder.write_text("a file in its way")
-    assert megascale.analyze(SLOW).to_dict() == expected
+    assert megascale.analyze(small).to_dict() == expected
 
 
-def test_it_is_bounded_and_clears_what_a_kill_left(folder, monkeypatch):
+def test_it_is_bounded_and_clears_what_a_kill_left(small, folder, monkeypatch):
     folder.mkdir(parents=True)
     for name, size in (("old.npz", 1 << 20), ("killed.partial", 10)):
         (folder / name).write_bytes(bytes(size))
         os.utime(folder / name, (1, 1))
     monkeypatch.setenv("MEGASCALE_CACHE_MB", "1")
-    megascale.analyze(SLOW)
+    megascale.analyze(small)
     assert sorted(len(file.name) for file in folder.iterdir()) == [44] * 4
 
 
-def test_it_is_pruned_once_a_run_and_not_for_each_host(folder, monkeypatch):
+def test_it_is_pruned_once_a_run_and_not_for_each_host(small, folder, monkeypatch):
     listed, scandir = [], os.scandir
     monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
-    megascale.analyze(SLOW)
+    megascale.analyze(small)
     assert listed.count(folder) == 1
 
 
-def test_runs_side_by_side_agree():
+def test_runs_side_by_side_agree(small):
     with ThreadPoolExecutor(4) as pool:
-        runs = list(pool.map(lambda _: megascale.analyze(SLOW).to_dict(), range(4)))
-    assert runs == [megascale.analyze(SLOW, cache=False).to_dict()] * 4
+        runs = list(pool.map(lambda _: megascale.analyze(small).to_dict(), range(4)))
+    assert runs == [megascale.analyze(small, cache=False).to_dict()] * 4
