@@ -15,6 +15,7 @@ from megascale.model.groups import parse_groups
 from megascale.model.summary import HostSummary
 from megascale.model.topology import slice_of
 
+_APART_NS = 10**9  # a smaller gap between two captures may be an error of their clocks
 _FAR_APART_NS = 60 * 10**9  # hosts of one capture have been seen to start half of this apart
 # Hosts that wait for each other can't differ in their step by this factor. One that was captured
 # at another time must differ by less, since a little is enough to make it look like a straggler.
@@ -96,9 +97,10 @@ def _of_other_runs(hosts: Sequence[HostSummary]) -> dict[int, Stray]:
     found = {}
     for index, host in enumerate(hosts):
         pace = (pace_ps[index] or np.nan) / usual_pace
-        most = _OTHER_PACE_IF_APART if gap_ns[index] > 0 else _OTHER_PACE
+        apart = gap_ns[index] > _APART_NS
+        most = _OTHER_PACE_IF_APART if apart else _OTHER_PACE
         differs = {
-            "time": gap_ns[index] > 0,
+            "time": apart,
             "programs": _is_apart(programs[index], usual_programs),
             "devices": bool(devices[index] and usual_devices) and devices[index] != usual_devices,
             "pace": pace > most or pace < 1 / most,
@@ -133,7 +135,7 @@ def _time_from_the_rest(hosts: Sequence[HostSummary]) -> tuple[Array, Array]:
     if not timed:
         return later_ns, gap_ns
     start = np.array([hosts[index].start_ns for index in timed])
-    stop = np.array([hosts[index].stop_ns or hosts[index].start_ns for index in timed])
+    stop = np.array([_stop_ns(hosts[index]) for index in timed])
     order = np.argsort(start)
     apart = start[order[1:]] - np.maximum.accumulate(stop[order])[:-1] > _FAR_APART_NS
     main = max(reversed(np.split(order, np.flatnonzero(apart) + 1)), key=len)
@@ -141,6 +143,13 @@ def _time_from_the_rest(hosts: Sequence[HostSummary]) -> tuple[Array, Array]:
     later_ns[timed] = start - first
     gap_ns[timed] = np.maximum(np.maximum(start - last, first - stop), 0)
     return later_ns, gap_ns
+
+
+def _stop_ns(host: HostSummary) -> int:
+    """Where the file doesn't say when its capture stopped, the end of its last run stands in."""
+    runs = host.tables["runs"]
+    last_ps = int((runs["start_ps"] + runs["duration_ps"]).max(initial=0))
+    return host.stop_ns or (host.start_ns or 0) + last_ps // 1000
 
 
 def _step_facts(hosts: Sequence[HostSummary]) -> list[tuple[frozenset, float | None]]:
