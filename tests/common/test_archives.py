@@ -98,3 +98,36 @@ def test_damage_never_escapes_as_another_exception(pack, at, flip):
     data[at % len(data)] ^= flip
     files, _ = unpack(bytes(data))
     assert not any(name.startswith("/") or ".." in name.split("/") for name in files)
+
+
+def test_a_bad_tar_header_is_damage_and_not_the_end():
+    data = bytearray(tar({"a": b"1", "b": b"2"}))
+    data[1024] ^= 1
+    assert unpack(bytes(data)) == ({"a": b"1"}, "damaged_file")
+
+
+def test_the_checksum_after_a_compressed_tar_is_tested():
+    # Padded, so that reading the members does not reach the checksum by chance.
+    data = bytearray(gzip.compress(tar({"a": b"1"}) + bytes(3 * streams.CHUNK_BYTES)))
+    data[-8] ^= 1
+    assert unpack(bytes(data)) == ({"a": b"1"}, "damaged_file")
+
+
+def test_a_sparse_member_is_filled_in_and_counts_against_the_limit(monkeypatch):
+    info, out = tarfile.TarInfo("a"), io.BytesIO()
+    info.size = 3
+    info.pax_headers = {"GNU.sparse.map": "99997,3", "GNU.sparse.size": "100000"}
+    with tarfile.open(fileobj=out, mode="w") as archive:
+        archive.addfile(info, io.BytesIO(b"end"))
+    assert unpack(out.getvalue()) == ({"a": bytes(99_997) + b"end"}, None)
+    monkeypatch.setattr(limits, "FREE_EXPANSION_BYTES", 1000)
+    monkeypatch.setattr(limits, "MAX_EXPANSION_RATIO", 2)
+    assert unpack(out.getvalue())[1] == "over_limit"
+
+
+def test_an_encrypted_zip_says_so():
+    data = bytearray(zipped({"a": b"1"}))
+    data[data.index(b"PK\x01\x02") + 8] |= 1
+    with pytest.raises(InputError, match="encrypted"):
+        for _, content in archives.members(io.BytesIO(data), "a.zip"):
+            content.read()

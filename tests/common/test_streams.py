@@ -109,3 +109,10 @@ def test_a_later_member_is_never_dropped_in_silence(form):
     first, second = PACKERS[form](b"one"), PACKERS[form](b"two")
     assert unpack(first + bytes(8) + second) == (b"onetwo", None)
     assert unpack(first + b"?" + second[1:]) == (b"one", "damaged_file")
+
+
+@pytest.mark.parametrize("form", ["xz", "zstd"])
+def test_a_header_cannot_ask_for_any_amount_of_memory(form, monkeypatch):
+    data = PACKERS[form](TEXT)
+    monkeypatch.setattr(limits, "MAX_WINDOW_BYTES", 1 << 16)
+    assert unpack(data) == (b"", "damaged_file")
