@@ -20,12 +20,12 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError
 
 
 def is_archive(head: bytes) -> bool:
-    """From the first 512 bytes, after any decompression."""
+    """Whether a file is a zip or a tar, from its first 512 bytes after any decompression."""
     return head.startswith(_ZIP_MAGIC) or head[257:263] in (b"ustar\0", b"ustar ")
 
 
 def members(stream: BinaryIO, name: str) -> Iterator[tuple[str, BinaryIO]]:
-    """Each regular file's safe relative name and content. Read one before asking for the next.
+    """Yield each regular file's name, made safe, and its content. Read one before the next.
 
     A member that is damaged or cut short raises InputError when it is read.
     """

@@ -27,7 +27,7 @@ def select(columns: Columns, index: Array | slice) -> Columns:
 
 
 def concat(parts: Sequence[Columns], names: Iterable[str] = ()) -> Columns:
-    """`names` are the columns of the result when there are no parts."""
+    """Join tables end to end. If there are none, the result has the empty columns `names`."""
     if not parts:
         return {name: np.zeros(0, np.int64) for name in names}
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -52,7 +52,7 @@ def run_starts(ordered: Array) -> Array:
 
 
 def groups(codes: Array) -> dict[int, Array]:
-    """The rows of each code (from 0 up), in their first order."""
+    """For each code (0 or more), the numbers of the rows that have it, in ascending order."""
     order = stable_order(codes)
     starts = run_starts(codes[order])
     return dict(zip(codes[order[starts]].tolist(), np.split(order, starts[1:]), strict=False))
@@ -73,7 +73,7 @@ def _bits(flags: Array) -> pa.Buffer:
 
 
 def from_arrow(array: pa.Array, dtype: type) -> Array:
-    """Of a numeric array without nulls."""
+    """View a numeric Arrow array that has no nulls as a NumPy array."""
     if not len(array):
         return np.zeros(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype)[array.offset : array.offset + len(array)]
@@ -103,7 +103,7 @@ def labels(names: Sequence[str], codes: Array) -> pa.Array:
 
 
 def column(values: Sequence[Any], kind: type) -> pa.Array:
-    """From Python values, None among them."""
+    """Make an Arrow array from Python values. None becomes null."""
     if kind is str:
         return strings(values)
     valid = np.array([value is not None for value in values], bool)
@@ -117,7 +117,7 @@ def table(columns: Mapping[str, Array | pa.Array]) -> pa.Table:
 
 
 def quantiles(codes: Array, times_ps: Array, size: int, wanted: Sequence[float]) -> list[Array]:
-    """Of the times with each code, to the nanosecond; NaN for a code with none."""
+    """The `wanted` quantiles of each code's times, to the nanosecond. NaN if it has no times."""
     if not len(codes):
         return [np.full(size, np.nan) for _ in wanted]
     # One plain sort of code and time together is far quicker than a sort by two keys.
@@ -141,5 +141,5 @@ def nearest(ordered: Array, values: Array) -> Array:
 
 
 def sorted_by(rows: pa.Table, key: Array) -> pa.Table:
-    """Largest first, with NaN last and ties as they were."""
+    """Sort rows by `key`, largest first. NaN goes last, and ties keep their order."""
     return rows.take(to_arrow(np.argsort(-key, kind="stable")))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Lead:
-    """The answer, first."""
+    """The main answer, which opens a report."""
 
     label: str
     text: str
@@ -50,7 +50,7 @@ class Items:
 class Column:
     title: str
     numeric: bool = True
-    optional: int = 0  # where room is short, the highest goes first; 0 always stays
+    optional: int = 0  # a narrow terminal drops the highest number first, and never drops 0
     meaning: str = ""
 
 

@@ -28,12 +28,12 @@ _ERROR_PAGE = re.compile(
 
 
 def compression(head: bytes) -> str | None:
-    """`gzip`, `xz`, `zstd` or `bzip2`, from a file's first 10 bytes or more."""
+    """Name the compression of a file from its first 10 bytes, or return None if it has none."""
     return next((name for name, magic in _MAGIC.items() if magic.match(head)), None)
 
 
 def foreign(head: bytes, name: str) -> InputError | None:
-    """The error for a stand-in that a download leaves in place of the real file."""
+    """Return an error if a download left a Git LFS pointer or a web page in the file's place."""
     if head.startswith(b"version https://git-lfs"):
         return InputError(
             name,
@@ -73,7 +73,7 @@ def over_limit(name: str, cause: str) -> InputError:
 
 
 class Expansion:
-    """Bytes in and out for one stored file, shared by all the layers and members within it."""
+    """Counts one file's stored and unpacked bytes, over all its layers, to refuse a bomb."""
 
     def __init__(self, stored_bytes: int = 0):
         self.stored_bytes = stored_bytes
@@ -161,7 +161,7 @@ def chunks_of(stream: BinaryIO, size: int = CHUNK_BYTES) -> Iterator[bytes]:
 
 
 def peek(stream: BinaryIO, size: int = HEAD_BYTES) -> tuple[bytes, BinaryIO]:
-    """The first bytes, and a stream that still starts with them. A pipe will do."""
+    """Return the first bytes, and a stream that still starts with them. It works on pipes too."""
     if stream.seekable():
         start = stream.tell()
         head = stream.read(size)
@@ -172,7 +172,7 @@ def peek(stream: BinaryIO, size: int = HEAD_BYTES) -> tuple[bytes, BinaryIO]:
 
 
 def metered(stream: BinaryIO, size: int = CHUNK_BYTES) -> tuple[Iterator[bytes], Expansion]:
-    """A stream's chunks, and the count of the stored file that they come from."""
+    """Return a stream's chunks, and the byte counter of the stored file that they come from."""
     if expansion := getattr(stream, "expansion", None):
         return chunks_of(stream, size), expansion
     expansion = Expansion()
@@ -180,7 +180,7 @@ def metered(stream: BinaryIO, size: int = CHUNK_BYTES) -> tuple[Iterator[bytes],
 
 
 def decompressed(raw: BinaryIO, name: str) -> BinaryIO:
-    """The content under any compression. A seekable file with none comes back as it is.
+    """Undo every layer of compression. A seekable file that has none is returned as it is.
 
     If the data is cut short or damaged, `read(n)` gives all that was whole and then raises
     InputError. `read()` raises at once, so that a part is never taken for the whole.

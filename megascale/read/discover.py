@@ -1,4 +1,4 @@
-"""From the paths that a user gave to the files of one capture, host by host."""
+"""Find the files of one capture under the paths that the user gave, and group them by host."""
 
 import os
 import re
@@ -65,7 +65,7 @@ def host_name(file: File) -> str:
 
 
 def natural_order(name: str) -> list[str]:
-    """w-2 before w-10."""
+    """A sort key that puts w-2 before w-10."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
@@ -170,7 +170,7 @@ def _is_wanted(name: str) -> bool:
 
 
 def head_of(file: File) -> bytes:
-    """Empty when it can't be had: reading the file will say why."""
+    """The file's first bytes, decompressed. On failure they are empty; a full read says why."""
     if not remote.is_remote(file.location) and not os.path.isfile(file.location):
         return b""  # a pipe gives its bytes only once
     try:
@@ -244,7 +244,7 @@ def _choose_run(path: str, files: list[File], wanted: str | None, capture: Captu
 
 
 def _runs(files: list[File]) -> list[_Run]:
-    """Oldest first. Folders stamped seconds apart are one run, unless a host is in both."""
+    """List runs, oldest first. Folders stamped seconds apart are one, unless they share a host."""
     by_folder: dict[str, list[File]] = {}
     for file in files:
         by_folder.setdefault(_folder(file), []).append(file)

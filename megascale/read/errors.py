@@ -25,7 +25,7 @@ def cut_short(file: str) -> Problem:
 
 
 def unusable(file: str, data: Any, cut: bool = False) -> InputError:
-    """For bytes that are not, or stop being, an XSpace."""
+    """Explain why `data` can't be read as an XSpace, the message that an xplane file holds."""
     sample = bytes(data[: 1 << 20])
     head = sample[:512].replace(b"\0", b"")  # UTF-16 puts zeros between the letters
     if b"HloModule" in head:
@@ -46,7 +46,7 @@ def unusable(file: str, data: Any, cut: bool = False) -> InputError:
 
 
 def _is_mangled(sample: bytes) -> bool:
-    """An XSpace starts with a newline's byte, and is never valid UTF-8 for long."""
+    """Whether a text conversion changed the file. A real one starts with \\n and is not UTF-8."""
     if sample.startswith((b"\r\n", b"\xff\xfe", b"\xfe\xff", b"\xef\xbb\xbf")):
         return True
     all_text = len(sample) > 4096 and sample.count("\ufffd".encode()) == 0 and _is_utf8(sample)

@@ -1,4 +1,4 @@
-"""Open one host's file, whatever its form, told by content."""
+"""Open one host's trace file. Its format is recognised by content, not by name."""
 
 import codecs
 import json
@@ -45,7 +45,7 @@ class File:
 
 
 def use_trace(file: File, use: Callable[[Trace], T]) -> T:
-    """Planes are read as they are used, so damage may only show inside `use`."""
+    """Call `use` on the file's trace. Planes are read lazily, so its errors are handled here."""
     with file.open() as raw:
         stream = streams.decompressed(raw, file.label)
         head, stream = streams.peek(stream)
@@ -94,7 +94,7 @@ def _map(file: BinaryIO) -> Any:
 
 
 def _spool(file: File, stream: BinaryIO) -> tuple[Any, list[Problem]]:
-    """Onto disk rather than into memory: the scanner gives mapped pages back as it goes."""
+    """Copy a stream to a mapped scratch file, so the scanner can free pages as it goes."""
 
     def copy(out: BinaryIO) -> list[Problem]:
         try:

@@ -24,7 +24,7 @@ def write_tables(folder: Path, tables: Mapping[str, pa.Table]) -> None:
 
 
 def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """No name from a profile may run as a spreadsheet's formula."""
+    """Escape text that a spreadsheet would otherwise run as a formula."""
     distinct = pc.unique(column)
     cells = [text and str(csv_cell(text)) for text in distinct.to_pylist()]
     return arrays.strings(cells).take(pc.index_in(column, distinct))

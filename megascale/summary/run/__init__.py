@@ -1,1 +1,1 @@
-"""Run read and reduce for every host: side by side, from the cache, or on a Ray cluster."""
+"""Get every host's summary: on threads, from the cache, or on a Ray cluster."""

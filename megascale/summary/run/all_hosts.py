@@ -69,7 +69,7 @@ def summarize_hosts(
 
 
 def _on_threads(tasks: Sequence[Task], jobs: int) -> Iterator[HostSummary | InputError]:
-    """Threads will do: the scanner and NumPy let go of the GIL."""
+    """Threads are enough here, because the scanner and NumPy release the GIL."""
     with thread_pool(jobs) as pool:
         yield from pool.map(summarize_host, tasks)
 

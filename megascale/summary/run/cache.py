@@ -1,4 +1,4 @@
-"""Keep hosts' summaries between runs. The cache is never needed: any fault means a rebuild."""
+"""Keep hosts' summaries between runs. If the cache fails in any way, the trace is read again."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""From one host's files to its summary. This is the unit that threads and Ray run."""
+"""Summarize one host's files. This is the task that a thread or a Ray worker runs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -31,7 +31,7 @@ class Task:
 
 
 def summarize_host(task: Task) -> HostSummary | InputError:
-    """An unusable host is a result, not an exception: the others go on."""
+    """Return the summary, or the error if the host is unusable, so that other hosts go on."""
     try:
         summary, failures = first_usable(task.host, partial(_summarize_file, task))
     except InputError as error:
@@ -44,7 +44,7 @@ def summarize_host(task: Task) -> HostSummary | InputError:
 
 
 def first_usable(host: HostFiles, use: Callable[[File], T]) -> tuple[T, list[InputError]]:
-    """What the best usable file gives, and why those before it failed."""
+    """Call `use` on the host's files until one works. Also return the earlier files' errors."""
     failures: list[InputError] = []
     for file in host.files:
         try:
@@ -61,7 +61,7 @@ def modules_of(host: HostFiles, trace: Trace, dump: Sequence[ModuleFacts]) -> Mo
 
 
 def _content(file: File) -> bytes:
-    """Empty if unreadable: event names are enough for the table."""
+    """An HLO file's bytes. If it is unreadable they are empty, and event names stand in."""
     try:
         with file.open() as raw:
             return streams.decompressed(raw, file.label).read()
