@@ -26,7 +26,7 @@ from job_layouts import LAYOUTS, Line, write_logs
 from job_worker import FAULTS, HEALTHY, Job, work
 
 TIME_LIMIT_S = 150
-# How long the scheduler waits before it stops the other workers, and then before it kills them.
+# How long the scheduler waits after an error before it stops the job, and then before it kills it.
 CLEAN_UP_AFTER_S, GRACE_S = 2, 3
 
 
@@ -62,7 +62,7 @@ def run(job: Job) -> tuple[list[Line], list[int]] | None:
     lines: list[Line] = []
     partial = dict.fromkeys(range(job.workers), b"")  # of the workers that are still running
     signals = [(time.time() + TIME_LIMIT_S, signal.SIGKILL)]
-    is_broken = False
+    is_broken, awaits_clean_up = False, job.is_cleaned_up
     while partial:
         for key, _ in selector.select(0.2):
             data, rank = os.read(key.fd, 1 << 16), key.data
@@ -72,12 +72,12 @@ def run(job: Job) -> tuple[list[Line], list[int]] | None:
                 partial.pop(rank, None)
             elif rank is None:
                 is_broken = len(partial) == job.workers
-                if job.is_cleaned_up:
-                    stop = time.time() + CLEAN_UP_AFTER_S
-                    signals = [(stop, signal.SIGTERM), (stop + GRACE_S, signal.SIGKILL)]
             else:
                 *whole, partial[rank] = (partial[rank] + data).split(b"\n")
                 lines += [Line(time.time(), rank, text.decode(errors="replace")) for text in whole]
+        if awaits_clean_up and any(FAULTS[job.fault].quotes in line.text for line in lines):
+            awaits_clean_up, stop = False, time.time() + CLEAN_UP_AFTER_S
+            signals = [(stop, signal.SIGTERM), (stop + GRACE_S, signal.SIGKILL)]
         if is_broken and job.fault == "frozen" and partial.keys() == {job.culprit}:
             signals = [(0, signal.SIGKILL)]
         if signals and time.time() > signals[0][0]:
@@ -138,7 +138,7 @@ def main() -> None:
     parser.add_argument("--layout", choices=LAYOUTS, default="separate")
     parser.add_argument("--skew", action="store_true", help="set each clock up to 10 minutes off")
     parser.add_argument("--noisy", action="store_true", help="log errors that are handled")
-    parser.add_argument("--clean-up", action="store_true", help="then send SIGTERM to the others")
+    parser.add_argument("--clean-up", action="store_true", help="then send SIGTERM to every worker")
     parser.add_argument("--jobs", type=int, default=1, help="with `random`, how many")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
@@ -149,6 +149,8 @@ def main() -> None:
         return
     if not 0 <= options.culprit < options.workers:
         parser.error("--culprit must be one of the workers, counted from 0")
+    if options.clean_up and not FAULTS[options.fault].prints_error:
+        parser.error("--clean-up needs a fault that prints an error")
     job = Job(
         options.fault, options.workers, options.culprit, True, options.noisy, options.clean_up
     )

@@ -41,15 +41,17 @@ def suspects(roster: dict[Key, Member], said: Complaints, troubled: set[Key]) ->
         return found
     if 2 * len(said.late) > max(len(by_id), len(roster), said.task_count) and not said.lost:
         return []  # the few that waited are the ones that are out of step
+    # A process that has seen a peer fail shuts down or waits because of that.
+    witnesses = cut_off | waited
+
+    def is_unaware(member: Member) -> bool:
+        return member.key not in witnesses
+
     if not said.lost:
         found = named(said.late, missing, could_be_dead)
-        if are_all_alive:
-            found = (
-                found
-                or named(said.late, "stuck", lambda member: member.key not in waited)
-                or _only_absentee(roster, said, troubled)
-                or named(said.early[:1], "left_early", lambda member: member.key not in waited)
-            )
+        if not found and (are_all_alive or waited):
+            found = named(said.late, "stuck", is_unaware) or _only_absentee(roster, said, troubled)
+        found = found or named(said.early[:1], "left_early", is_unaware)
         if not found and orphaned:
             found = named([0], gone, could_be_dead)
         if found:
@@ -59,6 +61,9 @@ def suspects(roster: dict[Key, Member], said: Complaints, troubled: set[Key]) ->
             return [Suspect(member, gone, True)]
     if member := _only_silent_peer(roster, said, silent):
         return [Suspect(member, missing if said.late else gone, True, is_named=False)]
+    exiting = said.exiting - witnesses
+    if len(exiting) == 1 and len(troubled) > 2 and not (said.lost or said.late or silent):
+        return [Suspect(roster[exiting.pop()], "left_early", False, is_named=False)]
     isolated = orphaned - cut_off
     return named(said.lost, "unreachable", lambda member: member.key in isolated)
 

@@ -46,6 +46,7 @@ class Complaints:
     early: list[int]  # those that shut down while most tasks worked on
     addresses: list[str]  # those to which a connection broke
     sufferers: dict[Symptom, set[Key]]
+    exiting: set[Key]  # the processes that were shutting down when JAX ended them
     task_count: int  # 0 if no message says
 
 
@@ -82,5 +83,6 @@ def complaints(events: list[Event]) -> Complaints:
         [task for task, _ in early.most_common()],
         [address for address, _ in addresses.most_common()],
         sufferers,
+        {key_of(e) for e in events if e.fields.get("rpc", "").startswith("ShutdownTask")},
         task_count,
     )

@@ -64,6 +64,8 @@ def _failures(attempt: Attempt, entries: dict[str, Entry]) -> list[Incident]:
         lost = _last_words(unclear, entries)
 
     blamed = set(said.lost or said.late or said.early)
+    if not blamed and said.sufferers[Symptom.COORDINATOR]:
+        blamed = {0}
     for incident in faults + reported:
         incident.secondary |= bool(lost)
         if member := roster.get(incident.process):

@@ -35,6 +35,10 @@ def mark_clean_up(incidents: list[Incident]) -> None:
     killed = [i for i in incidents if i.entry.id == "killed" and i.process not in stopped]
     if len(killed) < len(stopped):
         errors += killed
+    # A process that was never told to stop, and lived to lose one that was, is a victim of that.
+    if any(stop.is_blamed for stop in stops):
+        witnesses = {i.process for i in incidents if i.entry.kind in WAITS} - stopped
+        errors = [error for error in errors if error.process not in witnesses]
     if not errors:
         return
     # One preempted host can also make many others fail. To believe that, the clocks must agree.

@@ -12,6 +12,9 @@ ABORT = (
     + PEER_LOST
     + "Fatal Python error: Aborted\n"
 )
+LOST_LEADER = fatal(
+    "JAX distributed service detected fatal errors. Failed to send RPC to coordination service."
+)
 NCCL = "[rank{0}]:[E915 08:10:00.1 PG.cpp:616] [Rank {0}] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=5)\n"
 CHILD_FAILED = f"{HEADER}{TOP}torch.distributed.elastic.multiprocessing.errors.ChildFailedError: \n"
 TORCHRUN = "E0915 08:00:09.6 26 api.py:869] failed (exitcode: {}) local_rank: 1 (pid: 30) of binary: python\n"
@@ -52,6 +55,9 @@ JOBS = {
     "SIGTERM after a host vanished": (workers(ABORT + sigterm("08:00:00"), sigterm("08:00:00"), ""), "job.vanished", "worker-2"),
     "a preemption, then its own error": (workers("", sigterm("08:00:09") + UNCAUGHT), "job.preempted", "worker-1"),
     "a preemption, then errors elsewhere": (workers(UNCAUGHT, UNCAUGHT, sigterm("07:59:00")), "job.preempted", "worker-2"),
+    "a preemption that peers point to": (workers(raised("ValueError: torn") + ABORT, ABORT, sigterm("09:00:00")), "job.preempted", "worker-2"),
+    "a line torn by another thread": (workers(raised("ValueError: " + glog("polling failed") + "UNKNOWN: Gloo all-reduce failed: [gloo/transport/tcp/pair.cc:5] Connection closed by peer"), ""), "job.vanished", "worker-1"),
+    "one exits early, in an old JAX": (workers(LOST_LEADER, fatal("JAX distributed service detected fatal errors.\nRPC: /tensorflow.CoordinationService/ShutdownTask"), LOST_LEADER), "job.exited", "worker-1"),
     "a time limit after an error": (workers(UNCAUGHT, "slurmstepd: error: *** STEP 7.0 ON n0 CANCELLED AT 2026 DUE TO TIME LIMIT ***\n"), "job.exception", "worker-0"),
     "peers point past an earlier error": (workers(ABORT, raised("ValueError: a"), steps(3, 30) + raised("TypeError: b"), ABORT), "job.exception", "worker-2"),
     "one error on most hosts": (workers(UNCAUGHT, UNCAUGHT, UNCAUGHT, ""), "job.exception", ""),
@@ -66,7 +72,7 @@ JOBS = {
     "a JobSet of two slices": ({f"t-{s}-{w}-bx7q{s + 2}.log": WORK + (ABORT if s == 0 else "") for s in (0, 1) for w in (0, 1)}, "job.vanished", "t-1-0-bx7q3"),
     "nodes counted from 1": ({f"node{n}.log": WORK + (ABORT if n == 1 else "") for n in (1, 2, 3)}, "job.peer_lost", "node1"),
     "another file is no host": ({"a.log": ABORT, "b.log": ABORT, "config.yaml": "lr: 3\n"}, "job.peer_lost", ""),
-    "cut off but alive": (workers(ABORT, ABORT, fatal("JAX distributed service detected fatal errors. Failed to send RPC to coordination service.")), "job.stuck", "worker-2"),
+    "cut off but alive": (workers(ABORT, ABORT, LOST_LEADER), "job.stuck", "worker-2"),
     "alone at a barrier": (workers(barrier("save", "1/3", 0, "1\n2"), "", ""), "job.peer_lost", "worker-0"),
     "one of two shuts down": (workers(*[barrier("Shutdown", "1/2", 0, 1)] * 2), "job.peer_lost", ""),
     "NCCL timeouts, and a silent host": (workers(NCCL.format(0), "", NCCL.format(2)), "job.vanished", "worker-1"),
