@@ -166,11 +166,12 @@ def _event(
         if passage.records[at].text.strip(" *")
     ]
     time = record.time
+    first = record.flood_start or time
     wrapper = record.without_text()
     if not wrapper.header and index:  # the message may have begun on the line above
         wrapper.header = passage.records[index - 1].header
     entry = signature.choose(fields, message)
-    return Event(entry, fields, evidence, source, wrapper, time, time, 1, signature.distinct)
+    return Event(entry, fields, evidence, source, wrapper, first, time, 1, signature.distinct)
 
 
 def _groups(match: re.Match[str]) -> dict[str, str]:

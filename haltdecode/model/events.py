@@ -91,6 +91,7 @@ class Record:
     width: int = 0  # as printed, to tell where a terminal folded it
     is_cut: bool = False  # the next record goes on in mid-word
     weight: int = 1  # how many lines it stands for; 0 if it is only context
+    flood_start: Time | None = None  # when the first of the lines that it stands for was printed
 
     def without_text(self) -> "Record":
         """What an event keeps of its line. A Slurm label counts only where no host is named."""

@@ -7,11 +7,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
+from itertools import pairwise
 
-from haltdecode.model.clock import gap_s
+from haltdecode.model.clock import Time, gap_s
 from haltdecode.model.events import Record
 from haltdecode.read.limits import LINE_PIECE_BYTES as PIECE
 from haltdecode.read.lines import Lines
+from haltdecode.read.wrappers import unwrap
 
 LINES_BEFORE = 4
 LINES_AFTER = 24
@@ -31,10 +34,11 @@ class Passages:
         self._counted: set[int] = set()  # offsets in the file
         self._false_alarms: dict[bytes, int] = {}  # by a line's shape; negative if it ever told
         self._shapes: list[bytes] = []  # of the lines with keywords in the latest passage
+        self._flood_starts: dict[int, Time | None] = {}  # by the line that stands for the flood
 
     def of(self, lines: Lines, hits: list[int]) -> Iterator[list[Record]]:
         block = lines.block
-        weights = _thin(lines, _starts(lines, hits))
+        weights, self._flood_starts = _thin(lines, _starts(lines, hits))
         self._counted = {at for at in self._counted if at >= block.offset}
         for start, weight in weights.items():
             is_new = weight and block.offset + start not in self._counted
@@ -74,7 +78,10 @@ class Passages:
             if is_new:
                 self._counted.add(block.offset + at)
             weight = weights.get(at, 1) if is_new else 0
-            entries.append([replace(record, weight=weight) for record in lines.records(at)])
+            since = self._flood_starts.get(at)
+            entries.append(
+                [replace(r, weight=weight, flood_start=since) for r in lines.records(at)]
+            )
         if first.is_export:
             began, ended = entries[0][0].time, entries[-1][0].time
             if began and ended and began > ended:  # `gcloud logging read` puts the newest first
@@ -82,29 +89,44 @@ class Passages:
         return [record for entry in entries for record in entry]
 
 
-def _thin(lines: Lines, starts: list[int]) -> dict[int, int]:
-    """Each line's weight. In a flood, the last copy of a line stands for most of the others."""
-    weights = dict.fromkeys(starts, 1)
+def _thin(lines: Lines, starts: list[int]) -> tuple[dict[int, int], dict[int, Time | None]]:
+    """Let the last copy of a line in a flood stand for most of the others.
+
+    Returns each line's weight, and for those last copies the time of the first that they replace.
+    """
+    weights, flood_starts = dict.fromkeys(starts, 1), {}
     if len(starts) > _FLOOD_LINES:
         copies = defaultdict(list)
         for start in starts:
             line = lines.raw(start)
             copies[_CLOCK_DIGITS.sub(b"", line[:100]) + line[100:]].append(start)
-        for same in (part for own in copies.values() for part in _by_minute(lines, own)):
-            if dropped := same[_COPIES_KEPT:-1]:
+        floods = (own for own in copies.values() if len(own) > _COPIES_KEPT + 1)
+        for run in (run for own in floods for run in _runs(lines, own)):
+            if dropped := run[_COPIES_KEPT:-1]:
                 weights.update(dict.fromkeys(dropped, 0))
-                weights[same[-1]] += len(dropped)
-    return weights
+                weights[run[-1]] += len(dropped)
+                flood_starts[run[-1]] = _time(lines, dropped[0])
+    return weights, flood_starts
 
 
-def _by_minute(lines: Lines, starts: list[int]) -> list[list[int]]:
-    """Split the copies of a line until each part spans a minute at most, so no pause is lost."""
-    if len(starts) > _COPIES_KEPT + 1:
-        first, last = (lines.records(at)[0].time for at in (starts[0], starts[-1]))
-        if abs(gap_s(first, last) or 0) > 60:
-            half = len(starts) // 2
-            return _by_minute(lines, starts[:half]) + _by_minute(lines, starts[half:])
-    return [starts]
+def _runs(lines: Lines, starts: list[int]) -> list[list[int]]:
+    """Split copies of a line at each pause of over a minute. Bisection spares parsing most."""
+    cuts, spans = [], [(0, len(starts) - 1)]
+    time_of = cache(lambda index: _time(lines, starts[index]))
+    while spans:
+        first, last = spans.pop()
+        if abs(gap_s(time_of(first), time_of(last)) or 0) <= 60:
+            continue
+        if last == first + 1:
+            cuts.append(last)
+        else:
+            spans += [((first + last) // 2, last), (first, (first + last) // 2)]
+    return [starts[start:end] for start, end in pairwise([0, *cuts, len(starts)])]
+
+
+def _time(lines: Lines, start: int) -> Time | None:
+    """Cheaper than `lines.records`, which also parses the lines above to find the host."""
+    return unwrap(lines.raw(start).decode(errors="replace"), 0)[0].time
 
 
 def _starts(lines: Lines, hits: list[int]) -> list[int]:
