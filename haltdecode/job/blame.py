@@ -62,8 +62,10 @@ def suspects(roster: dict[Key, Member], said: Complaints, troubled: set[Key]) ->
     if member := _only_silent_peer(roster, said, silent):
         return [Suspect(member, missing if said.late else gone, True, is_named=False)]
     exiting = said.exiting - witnesses
-    if len(exiting) == 1 and len(troubled) > 2 and not (said.lost or said.late or silent):
-        return [Suspect(roster[exiting.pop()], "left_early", False, is_named=False)]
+    if len(exiting) == 1 and len(troubled) > 2 and not (said.late or silent):
+        member = roster[exiting.pop()]
+        if not said.lost or member.task_ids <= set(said.lost):
+            return [Suspect(member, "left_early", False, is_named=False)]
     isolated = orphaned - cut_off
     return named(said.lost, "unreachable", lambda member: member.key in isolated)
 

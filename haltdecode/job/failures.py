@@ -121,7 +121,8 @@ def _unless_preempted(
     """A preemption explains a lost job, unless the SIGTERM came after another task was lost."""
     stopped = {fault.process for fault in faults if fault.entry.id == "preempted"}
     lost = set(said.lost)
-    if any(roster[key].task_ids & lost for key in stopped & roster.keys()):
+    stopped_members = [roster[key] for key in stopped & roster.keys()]
+    if any(member.task_ids & lost or member.is_mixed for member in stopped_members):
         return []
     if stopped <= {key_of(event) for event in said.events}:
         return suspects

@@ -88,7 +88,7 @@ def read(header: Record, later: Iterator[Record]) -> list[Raised]:
     """The exceptions of the traceback that starts at `header`, with the first cause first."""
     raised: list[Raised] = []
     records: Iterator[Record] = _without_prefix(header, islice(later, _MAX_LINES))
-    while one := _frames_and_exception(records):
+    while one := _frames_and_exception(records, has_header=not raised):
         raised.append(one)
         if not read_message(one, records):
             break
@@ -111,13 +111,16 @@ def _without_prefix(header: Record, later: Iterator[Record]) -> Iterator[Record]
     return chain(ahead, later)
 
 
-def _frames_and_exception(records: Iterator[Record], is_nested: bool = False) -> Raised | None:
+def _frames_and_exception(
+    records: Iterator[Record], has_header: bool, is_nested: bool = False
+) -> Raised | None:
+    """`has_header` says that this traceback's own header has been read already."""
     frames: list[Frame] = []
     strays, nested = 0, None
     for record in records:
         # Another thread or worker may print a traceback in the middle of this one.
-        if frames and not is_nested and HEADER.search(record.text):
-            nested = _frames_and_exception(records, is_nested=True)
+        if not is_nested and HEADER.search(record.text) and (frames or has_header):
+            nested = _frames_and_exception(records, True, is_nested=True)
             if nested and is_uncaught([nested]):
                 break
             continue
