@@ -129,7 +129,8 @@ def _late_launches(job: Job, step_ms: float) -> tuple[list[Straggler], Pauses | 
             least_ms = max(2 * _NOTICEABLE * step_ms, 6 * noise_ms)
         worst = rows[lag.argmax()]
         over = gaps[worst] - normal_ms
-        excess_ms = np.median(over) if is_steady else _regular_mean(job, by_core[worst], over)
+        in_step = _in_regular_steps(job, by_core[worst], over)
+        excess_ms = np.median(over) if is_steady else in_step.mean()
         described = Straggler(
             host=host,
             cause="late_launch",
@@ -137,25 +138,25 @@ def _late_launches(job: Job, step_ms: float) -> tuple[list[Straggler], Pauses | 
             own_ms=normal_ms + float(excess_ms),
             peers_ms=normal_ms,
             excess_ms=max(float(excess_ms), 0.0),
-            late_steps=int((over > least_ms).sum()),
-            steps=len(over),
+            late_steps=int((in_step > least_ms).sum()),
+            steps=len(in_step),
             is_steady=is_steady,
         )
         if is_steady:
             found.append(described)
-        elif described.late_steps:
+        elif (over > least_ms).any():
             pausing[host] = (described, over[over > least_ms])
     if not alone and (repeater := _repeater(pausing, len(job.hosts))) is not None:
         found.append(pausing.pop(repeater)[0])
     return found, _pauses(job, pausing, step_ms), not alone
 
 
-def _regular_mean(job: Job, rows: Array, over_ms: Array) -> float:
-    """The mean of one core's `rows` of gaps over the regular steps, which hold whole cycles."""
+def _in_regular_steps(job: Job, rows: Array, over_ms: Array) -> Array:
+    """Of the values for one core's `rows` of gaps, those that the step's mean is taken over."""
     gaps = arrays.select(job.regular.gaps, rows)
     steps = job.core_steps(int(gaps["host"][0]), int(gaps["core"][0]))
     regular = np.isin(gaps["start_ps"], steps["start_ps"])
-    return float(over_ms[regular].mean() if regular.any() else over_ms.mean())
+    return over_ms[regular] if regular.any() else over_ms
 
 
 def _held_slice(job: Job, step_ms: float) -> list[Straggler]:
@@ -223,7 +224,9 @@ def _pauses(job: Job, pausing: dict[int, tuple[Straggler, Array]], step_ms: floa
     if not pausing:
         return None
     lengths = np.concatenate([pauses for _, pauses in pausing.values()])
-    per_step_ms = sum(pauses.sum() / host.steps for host, pauses in pausing.values())
+    per_step_ms = sum(
+        pauses.mean() * host.late_steps / host.steps for host, pauses in pausing.values()
+    )
     # Pauses of several hosts in one step overlap, so a step loses no more than the longest. Nor
     # would the mean step get shorter than the shortest one seen.
     most_ms = min(lengths.max(), step_ms - job.steps["step_ps"].min() / 1e9)
