@@ -1,4 +1,4 @@
-"""`decode`: read, find, rank."""
+"""`decode`, which reads the logs, finds the errors in them, and ranks those."""
 
 import os
 import re

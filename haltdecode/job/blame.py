@@ -20,7 +20,11 @@ class Suspect:
 
 
 def suspects(roster: dict[Key, Member], said: Complaints, troubled: set[Key]) -> list[Suspect]:
-    """The processes that the job lost. `troubled` are those that logged any error at all."""
+    """The processes that the job lost. `troubled` are those that logged any error at all.
+
+    The surest sign is tried first: missed heartbeats, then barriers, a lost coordinator, a peer's
+    address, and last of all ruling out every other process.
+    """
     silent = {member for key, member in roster.items() if key not in troubled}
     by_id = {task: member for member in roster.values() for task in member.task_ids}
     cut_off, waited = said.sufferers[Symptom.CONNECTION], said.sufferers[Symptom.BARRIER]
@@ -61,11 +65,8 @@ def suspects(roster: dict[Key, Member], said: Complaints, troubled: set[Key]) ->
             return [Suspect(member, gone, True)]
     if member := _only_silent_peer(roster, said, silent):
         return [Suspect(member, missing if said.late else gone, True, is_named=False)]
-    exiting = said.exiting - witnesses
-    if len(exiting) == 1 and len(troubled) > 2 and not (said.late or silent):
-        member = roster[exiting.pop()]
-        if not said.lost or member.task_ids <= set(said.lost):
-            return [Suspect(member, "left_early", False, is_named=False)]
+    if not silent and (member := _only_one_exiting(roster, said, witnesses)):
+        return [Suspect(member, "left_early", False, is_named=False)]
     isolated = orphaned - cut_off
     return named(said.lost, "unreachable", lambda member: member.key in isolated)
 
@@ -79,6 +80,17 @@ def _only_absentee(
     if len(absent) != 1 or len(waited) != said.task_count - 1 or not said.late:
         return []
     return [Suspect(roster[absent.pop()], "stuck", False, is_named=False)]
+
+
+def _only_one_exiting(
+    roster: dict[Key, Member], said: Complaints, witnesses: set[Key]
+) -> Member | None:
+    """The one process, of three or more, that was shutting down without having seen a failure."""
+    exiting = said.exiting - witnesses
+    if len(exiting) != 1 or len(roster) < 3 or said.late:
+        return None
+    member = roster[exiting.pop()]
+    return member if not said.lost or member.task_ids <= set(said.lost) else None
 
 
 def _only_silent_peer(

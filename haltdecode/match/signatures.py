@@ -43,7 +43,7 @@ class _Text:
         return min(bisect_right(self.starts, position), len(self.records)) - 1
 
     def message(self, match: re.Match[str], limit: int, lines: int) -> list[tuple[int, int]]:
-        """The spans from the match to the end of its message, less other threads' lines."""
+        """The spans from the match to the end of its message, without other threads' lines."""
         last = self.index(match.end() - 1)
         header = self.records[self.index(match.start())].header
         spans = [(match.start(), min(limit, self.starts[last + 1]))]
@@ -98,7 +98,7 @@ def _matches(passage: _Text, source: Source, catalog: Catalog) -> Iterator[Event
 def _matches_of(
     signature: Signature, passage: _Text, source: Source, claimed: list[tuple[int, int]]
 ) -> list[Event]:
-    """Skips what the family has read already, and adds its own messages to `claimed`."""
+    """The events of one signature. `claimed` holds the spans that its family has already read."""
     taken, records = sorted(claimed), passage.records
     matches = list(signature.regex.finditer(passage.text))
     found: dict[tuple[int, str], Event | None] = {}

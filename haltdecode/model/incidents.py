@@ -1,4 +1,4 @@
-"""A finding in the making: what the analyses hand to the ranking."""
+"""An incident is what an analysis hands to the ranking, which turns it into a finding."""
 
 import re
 from dataclasses import dataclass, field

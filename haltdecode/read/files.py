@@ -117,7 +117,7 @@ class _Reader:
             self._read_log(source, stream)
 
     def _opening_table(self, head: bytes, header: tables.Header, origin: Origin) -> None:
-        """The rows up to the first line of the log that follows them."""
+        """Read an nvidia-smi table that stands at the top of a log."""
         with closing(smi.query_csv(io.BytesIO(head), header, origin, self.readings)) as strays:
             next(strays, None)
 
@@ -157,7 +157,7 @@ def _is_json_document(head: bytes, name: str) -> bool:
 
 
 def _look_over(source: Source, head: bytes) -> None:
-    """What a text file's first lines say of it, whether or not it holds a fault."""
+    """Note the host and the kind of log that a text file's first lines reveal."""
     if own := _OWN_HOST.search(head[:4096]):
         source.own_host = own[1].decode()
     if _KERNEL.search(head[:4096]) or b"NVRM: " in head:

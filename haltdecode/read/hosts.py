@@ -35,7 +35,7 @@ _POD_SUFFIX = re.compile(r"(?<=\d)-[a-z0-9]{5}$")
 
 
 def stem(name: str) -> str:
-    """A file's name less its extensions. Dots in a host name or an address stay."""
+    """A file's name without its extensions. Dots in a host name or an address stay."""
     short = _EXTENSIONS.sub("", name)
     return (short if short != name else _LAST_EXTENSION.sub("", name)) or name
 
@@ -85,7 +85,7 @@ def _is_numbered(name: str | None) -> bool:
 
 
 def _shared_cores(names: set[str]) -> dict[str, str]:
-    """n1-dmesg and n1-smi are both of n1."""
+    """Map names such as n1-dmesg and n1-smi to the host that they share, n1."""
     cores: dict[str, str] = {}
     for part in _CONTENT_PARTS:
         stripped = {name: part.sub("", name) for name in names - cores.keys()}

@@ -46,7 +46,7 @@ class Passages:
                 yield self._passage(lines, start, weights)
 
     def learn(self, was_fault: bool) -> None:
-        """Of the latest passage. A line that a job prints at every step is soon passed over."""
+        """Record whether the latest passage held a fault. A line that never does is skipped."""
         for shape in self._shapes:
             seen = self._false_alarms.get(shape, 0)
             if seen or len(self._false_alarms) < _MAX_SHAPES:

@@ -18,7 +18,7 @@ _Times = dict[int, Time | None]  # by the id of an event
 
 
 def incidents(events: list[Event], catalog: Catalog) -> list[Incident]:
-    """One for each fault and process, for the events whose signature names its own entry."""
+    """Make one incident for each fault of each process, from the events that name an entry."""
     times = _borrowed_times(events)
     processes = defaultdict(list)
     for event in events:
