@@ -66,6 +66,7 @@ JOBS = {
     "connections break everywhere": (workers(*[raised("RuntimeError: Socket Timeout")] * 2), "job.exception", ""),
     "a lost host's thread had failed": (workers(ABORT, ABORT, "Exception in thread loader:\n" + CAUGHT), "job.exception", "worker-2"),
     "a lost host had survived an error": (workers(ABORT, ABORT, LOGGED + steps(3, 6)), "job.vanished", "worker-2"),
+    "a lost host had printed a whole traceback": (workers(ABORT, ABORT, UNCAUGHT + steps(3, 6)), "job.vanished", "worker-2"),
     "a bystander had logged an error": (workers(LOGGED + ABORT, ABORT, ""), "job.vanished", "worker-2"),
     "several are silent, and one is named": (workers(ABORT, "", "", ""), "job.vanished", "worker-2"),
     "names in another order than tasks": (workers(ABORT, "", ABORT, ABORT), "job.vanished", "worker-1"),
