@@ -10,6 +10,7 @@ from megascale.hlo.shapes import element, without_layout
 
 _NAME = r"[\w.\-]+"
 _HEAD = re.compile(rf"\s*(ROOT\s+)?%?({_NAME})\s+=\s+(?=[a-z]\w*\[|\()")
+_PARAMETER = re.compile(rf"%({_NAME}) = ([a-z]\w*\[\S*) parameter\((\d{{1,9}})\)")
 _OPCODE = re.compile(r"\s([a-z][a-z0-9_-]*)\(")
 _OPERANDS_END = re.compile(r"\)(?:,\s*(?=[a-z_-]+=)|,?\s*$)")
 _OPERAND = re.compile(rf"%({_NAME}(?:#[0-9]{{1,9}})*)")
@@ -28,6 +29,9 @@ def opcode_of(text: str) -> str:
 
 def parse_instruction(text: str, sources: dict[int, str] | None = None) -> Instruction | None:
     """None if the text is not an instruction. `sources` has each stack frame's "file:line"."""
+    if plain := _PARAMETER.fullmatch(text):  # a third of a module's lines, done quickly
+        name, shape, number = plain.groups()
+        return Instruction(name, "parameter", without_layout(shape), (), shape, number=int(number))
     head = _HEAD.match(text)
     opcode = head and _OPCODE.search(text, head.end())
     if not head or not opcode:

@@ -94,20 +94,27 @@ def ops_table(step: StepEstimate | None) -> pa.Table:
         return from_rows(OPS, [])
     schedule, batch = step.model.schedule, step.scenario.batch
     time_ms, (computes, moves) = step.model.op_seconds(batch) * 1e3, step.model.growth.at(batch)
-    rows = []
-    for index in np.argsort(-step.op_ms, kind="stable").tolist():
-        entry = schedule.ops[index]
-        if work := entry.work:
-            is_unknown = work.category == "unknown"
-            rows.append(
-                vars(schedule.program)
-                | {"name": entry.op.name, "category": work.category, "per_step": entry.runs}
-                | {"flops": None if is_unknown else work.flops * computes[index]}
-                | {"hbm_bytes": work.hbm_bytes * moves[index], "time_ms": time_ms[index]}
-                | {"total_ms": None if entry.runs is None else step.op_ms[index]}
-                | {"scope": entry.op.scope or None, "source": entry.op.source or None}
-            )
-    return from_rows(OPS, rows)
+    order = np.argsort(-step.op_ms, kind="stable")
+    order = order[step.model.categories[order] != ""]  # the ops that have work
+    entries = [schedule.ops[index] for index in order.tolist()]
+    counts = [(entry.work.flops, entry.work.hbm_bytes) for entry in entries if entry.work]
+    flops, hbm_bytes = np.array(counts, float).reshape(-1, 2).T
+    runs, categories = np.array([e.runs for e in entries], float), step.model.categories[order]
+    texts = {name: [value] * len(order) for name, value in vars(schedule.program).items()}
+    for name in ("name", "scope", "source"):
+        texts[name] = [getattr(entry.op, name) or None for entry in entries]
+    return from_columns(
+        OPS,
+        {
+            **{name: arrays.strings(values) for name, values in texts.items()},
+            "category": arrays.strings(categories.tolist()),
+            "per_step": runs,
+            "flops": np.where(categories == "unknown", np.nan, flops * computes[order]),
+            "hbm_bytes": hbm_bytes * moves[order],
+            "time_ms": time_ms[order],
+            "total_ms": np.where(np.isnan(runs), np.nan, step.op_ms[order]),
+        },
+    )
 
 
 def _mean(totals: Array, counts: Array) -> Array:
