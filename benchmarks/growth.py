@@ -9,6 +9,7 @@ all that `analyze` does: their rows, marked +, show only what they add. The capt
 
 import argparse
 import contextlib
+import gc
 import io
 import tempfile
 import time
@@ -91,6 +92,7 @@ def measure(job: Job, inputs: Path) -> dict[str, float]:
             "haltdecode plan": lambda: plan(inputs / "logs"),
         }
         for name, command in commands.items():
+            gc.collect()  # so that no command pays for the garbage of the one before
             start = time.process_time()
             str(command())
             seconds[name] = time.process_time() - start
@@ -117,6 +119,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.axes) - JOBS.keys():
         parser.error(f"no such axis: {', '.join(unknown)}")
+    gc.set_threshold(50_000)  # as the command does
     too_fast = []
     with tempfile.TemporaryDirectory() as scratch:
         root = options.keep or Path(scratch)
