@@ -19,6 +19,8 @@ from megascale.model.summary import HostSummary
 # The least that an interruption adds, as a share of a step. Waits vary for many reasons, so a long
 # run that no captured pause explains must add much more.
 _LEAST_PAUSE, _LEAST_WAIT = 0.1, 1.0
+# Among few steps, one long wait may be the network's ordinary tail, so it must be longer still.
+_FEW_STEPS, _LEAST_WAIT_IF_FEW = 8, 2.0
 _LIKE = 1.5  # lengths within this factor of each other are alike
 _CLOCK_ERROR_PS = 50 * 10**9  # how far hosts' wall clocks may differ
 
@@ -47,7 +49,9 @@ def find_interruptions(
     for kind in ("pause", "module"):
         extra = long.extra_ps[kind]
         for rows in _like_lengths(extra, extra > MATERIAL * long.usual_ps):
-            waiting = long.waits_like(extra[rows]) if kind == "pause" else rows[:0]
+            waiting = rows[:0]
+            if kind == "pause" and not long.is_on_every_core(rows):
+                waiting = long.waits_like(extra[rows])
             explained[waiting] = True
             if extra[rows].max() < _LEAST_PAUSE * long.usual_ps:
                 continue
@@ -60,8 +64,9 @@ def find_interruptions(
                 found.append(long.describe(kind, together, touched))
     extra = long.extra_ps["long_run"]
     unexplained = (extra > _LEAST_PAUSE * long.usual_ps) & ~explained & ~interrupted
+    least = _LEAST_WAIT if steps["step"].max() + 1 >= _FEW_STEPS else _LEAST_WAIT_IF_FEW
     for rows in _like_lengths(extra, unexplained):
-        if extra[rows].max() >= _LEAST_WAIT * long.usual_ps and not long.recurs(rows):
+        if extra[rows].max() >= least * long.usual_ps and not long.recurs(rows):
             interrupted[rows] = True
             found += [long.describe("long_run", r, r) for r in long.by_moment(rows, "long_run")]
     return interrupted, sorted(found, key=lambda interruption: interruption.start_ms)
@@ -107,6 +112,12 @@ class _LongSteps:
         extra_ps = np.zeros_like(waited_ps)
         extra_ps[whole] = waited - usual
         return extra_ps
+
+    def is_on_every_core(self, rows: Array) -> bool:
+        """Whether all hosts paused once and together, so that none had to wait as long."""
+        once_each = np.array_equal(self._core[rows], np.arange(self._core[-1] + 1))
+        together = self._run_end_ps[rows].max() < self._end_ps[rows].min()
+        return once_each and bool(together) and len(self._hosts) > 1
 
     def waits_like(self, pauses_ps: Array) -> Array:
         """The steps that waited about as long as these pauses lasted."""

@@ -12,7 +12,7 @@ from megascale.diagnose.measurements import Measurements
 
 def describe_slow(measured: Measurements, link: SlowLink) -> str:
     names = listing([measured.network.names[host] for host in link.hosts])
-    where = "between" if len(link.hosts) == 2 else link.direction
+    where = "between" if len(link.hosts) > 1 else link.direction
     return f"Transfers {where} {names} run at {percent(link.ratio)} of the others' rate."
 
 

@@ -93,7 +93,9 @@ class Measurements:
     @cached_property
     def straggler_cost_ms(self) -> float:
         found = self.lateness.stragglers
-        return (found and self.replayer.gain_ms(Change(stragglers=found))) or 0.0
+        gain_ms = (found and self.replayer.gain_ms(Change(stragglers=found))) or 0.0
+        # Where cores drift apart, a replay can by chance return more than the hosts were late.
+        return min(gain_ms, sum(straggler.excess_ms for straggler in found))
 
     @cached_property
     def slow_link_cost_ms(self) -> float:

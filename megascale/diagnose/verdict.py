@@ -157,6 +157,10 @@ def _slow_link(measured: Measurements, untested: list[str]) -> tuple[str, list[s
     job, links = measured.job, measured.slow_links
     hosts = [job.names[h] for link in links for h in link.hosts if h < len(job.hosts)]
     said = " ".join(describe_slow(measured, link) for link in links)
+    if any(link.is_of_a_group for link in links):
+        untested += ["slow_link", *_RATE_RULES]
+        doubt = "At least two of them are slow, or the path between them is: test each one's NIC."
+        return "undetermined", [], f"{said} {doubt}"
     if not hosts and links[0].witnesses < 2:
         untested += ["slow_link", *_RATE_RULES]
         return (

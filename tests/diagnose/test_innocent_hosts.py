@@ -129,6 +129,12 @@ def test_with_two_faults_both_hosts_get_a_finding(tmp_path, faults):
     assert {h for f in result.findings for h in f.hosts} == {"sim-slice0-w-0", "sim-slice2-w-0"}
 
 
+def test_two_slow_links_among_three_peers_name_none_of_them(tmp_path):
+    result = simulated(tmp_path, slices=3, faults=(sim.SlowLink(0, 0.2), sim.SlowLink(2, 0.2)))
+    assert result.verdict.kind == "undetermined" and named_hosts(result) == set()
+    assert "between sim-slice0-w-0, sim-slice1-w-0 and sim-slice2-w-0" in result.verdict.message
+
+
 @pytest.mark.parametrize(
     "other",
     [

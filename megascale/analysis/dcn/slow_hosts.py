@@ -1,6 +1,6 @@
 """Find a host whose transfers are slower than the others'."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,11 +21,16 @@ _WITNESSES, _MOST_CARRIED, _HALVINGS = 3, 1500, 7
 
 @dataclass(frozen=True)
 class SlowLink:
-    hosts: list[int]  # into the network's names; two when only the pair can be told
+    hosts: list[int]  # into the network's names; several when they can't be told apart
     direction: str  # "to and from", "from" or "to"
     witnesses: int  # how many captured hosts show it
     slow_gbps: float
     healthy_gbps: float
+
+    @property
+    def is_of_a_group(self) -> bool:
+        """Some of these hosts are slow, and nothing shows which."""
+        return len(self.hosts) > 2
 
     @property
     def ratio(self) -> float:
@@ -37,7 +42,7 @@ def find_slow_links(network: Network, out_of_step: bool) -> tuple[list[SlowLink]
 
     `out_of_step` says that some hosts send later than others, for a straggler or uneven work.
     """
-    pairs = _pair_speeds(network)
+    pairs = every = _pair_speeds(network)
     found: list[SlowLink] = []
     ends = np.stack([pairs["source"], pairs["destination"]])
     tested = any(not (ends == h).any(axis=0).all() for h in np.unique(pairs["destination"])[:3])
@@ -47,12 +52,43 @@ def find_slow_links(network: Network, out_of_step: bool) -> tuple[list[SlowLink]
         disturbed = out_of_step or bool(found)
         if disturbed and suspect.ratio > _BEYOND_DOUBT and not _is_never_fast(network, suspect):
             break
+        if len(suspect.hosts) == 2 and found and _is_partner(every, found[-1], suspect):
+            # Every pair of these three is slow, so any two of them could be at fault.
+            earlier = found.pop()
+            suspect = replace(suspect, hosts=sorted([*earlier.hosts, *suspect.hosts]))
         found.append(suspect)
         blamed = np.isin(pairs["source"], suspect.hosts) | np.isin(
             pairs["destination"], suspect.hosts
         )
         pairs = arrays.select(pairs, ~blamed)
+    if not found and (capped := _capped(network)):
+        found.append(capped)
     return found, tested
+
+
+def _capped(network: Network) -> SlowLink | None:
+    """A host whose fastest incoming transfers are under half as fast as any other host's.
+
+    When hosts are far out of step, their usual rates scatter too much to compare. But a sound link
+    is still fast now and then, and a slow one never is.
+    """
+    shares = network.shares
+    if not network.job.is_whole or len(shares) < 3 or not all(len(s["gbps"]) for s in shares):
+        return None
+    fastest = np.array([np.quantile(own["gbps"], 0.9) for own in shares])
+    host, next_host = np.argsort(fastest)[:2].tolist()
+    peers = len(np.unique(shares[host]["peer"]))  # with one, the peer could be the slow end
+    if peers < 2 or fastest[host] > _BEYOND_DOUBT * fastest[next_host]:
+        return None
+    return SlowLink([host], "to", peers, float(fastest[host]), float(fastest[next_host]))
+
+
+def _is_partner(pairs: Columns, link: SlowLink, other: SlowLink) -> bool:
+    """Whether the hosts of one suspect exchange data with those of the other."""
+    ends = np.stack([pairs["source"], pairs["destination"]])
+    return bool(
+        (np.isin(ends, link.hosts).any(axis=0) & np.isin(ends, other.hosts).any(axis=0)).any()
+    )
 
 
 def _is_never_fast(network: Network, suspect: SlowLink) -> bool:

@@ -81,7 +81,7 @@ def _slow_links(measured: Measurements, least_ms: float) -> Iterator[Finding]:
                 f" against {number(link.healthy_gbps)}.{note}"
             )
             hosts = [names[host] for host in link.hosts if host < len(names)]
-            yield finding("slow_link", cost_ms, said, hosts)
+            yield finding("slow_link", cost_ms, said, [] if link.is_of_a_group else hosts)
 
 
 def _cost(
