@@ -51,7 +51,8 @@ def suspects(roster: dict[Key, Member], said: Complaints, troubled: set[Key]) ->
     def is_unaware(member: Member) -> bool:
         return member.key not in witnesses
 
-    if not said.lost:
+    # Tasks that gave up at a barrier go on to miss their heartbeats, which says nothing new.
+    if all(task in by_id and by_id[task].key in waited for task in said.lost):
         found = named(said.late, missing, could_be_dead)
         if not found and (are_all_alive or waited):
             found = named(said.late, "stuck", is_unaware) or _only_absentee(roster, said, troubled)

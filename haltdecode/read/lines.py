@@ -1,7 +1,8 @@
 """Step through the lines of a block, one process at a time, and parse only those asked for."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -14,6 +15,8 @@ from haltdecode.read.wrappers import plain, unwrap
 
 _MAX_STRANGERS = 600  # lines of other processes to step over in search of the next one
 _MAX_UNPREFIXED = 40  # lines of one entry that may follow its only prefix
+# With thousands of hosts, searching for each one's next line costs more than indexing them all.
+_SEARCH_BUDGET_BYTES = 200 << 20
 _DIGITS = b"0123456789"
 _TASK_LABEL = re.compile(rb" *\d+:")
 
@@ -27,9 +30,7 @@ class Lines:
     def __init__(self, block: Block):
         self.block, self._data = block, block.data
         self._parsed: dict[int, list[Record]] = {}
-        # To learn that a line is its process's first or last costs a search of the whole block.
-        self._firsts: set[tuple[int, Stream]] = set()
-        self._lasts: set[tuple[int, Stream]] = set()
+        self._searched_bytes = 0
         self._numbers = [(block.start, block.line)]
 
     def start(self, at: int) -> int:
@@ -88,8 +89,10 @@ class Lines:
 
     def after(self, start: int, stream: Stream) -> int | None:
         """Where the next line of that process starts, if it is within reach."""
-        if (start, stream) in self._lasts:
-            return None
+        if stream and self._searched_bytes > _SEARCH_BUDGET_BYTES:
+            starts = self._starts_by_stream[stream]
+            index = bisect_right(starts, start)
+            return starts[index] if index < len(starts) else None
         at, marker = self.end(start), _marker(stream)
         for _ in range(_MAX_STRANGERS):
             if at >= len(self._data):
@@ -98,15 +101,18 @@ class Lines:
                 return at
             at = self.end(at)
             if marker:
-                if (found := self._data.find(marker, at)) < 0:
+                found = self._data.find(marker, at)
+                self._searched_bytes += (found if found >= 0 else len(self._data)) - at
+                if found < 0:
                     break
                 at = max(at, self.start(found))
-        self._lasts.add((start, stream))
         return None
 
     def before(self, start: int, stream: Stream) -> int | None:
-        if (start, stream) in self._firsts:
-            return None
+        if stream and self._searched_bytes > _SEARCH_BUDGET_BYTES:
+            starts = self._starts_by_stream[stream]
+            index = bisect_left(starts, start)
+            return starts[index - 1] if index else None
         at, marker = start, _marker(stream)
         for _ in range(_MAX_STRANGERS):
             if at <= 0:
@@ -115,11 +121,20 @@ class Lines:
             if self.records(at)[0].stream == stream:
                 return at
             if marker:
-                if (found := self._data.rfind(marker, 0, at)) < 0:
+                found = self._data.rfind(marker, 0, at)
+                self._searched_bytes += at - found
+                if found < 0:
                     break
                 at = self.end(self.start(found))
-        self._firsts.add((start, stream))
         return None
+
+    @cached_property
+    def _starts_by_stream(self) -> dict[Stream, list[int]]:
+        starts, at = defaultdict(list), 0
+        while at < len(self._data):
+            starts[self.records(at)[0].stream].append(at)
+            at = self.end(at)
+        return starts
 
     def records(self, start: int, depth: int = 0) -> list[Record]:
         if start not in self._parsed:

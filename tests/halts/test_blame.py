@@ -74,6 +74,7 @@ JOBS = {
     "nodes counted from 1": ({f"node{n}.log": WORK + (ABORT if n == 1 else "") for n in (1, 2, 3)}, "job.peer_lost", "node1"),
     "another file is no host": ({"a.log": ABORT, "b.log": ABORT, "config.yaml": "lr: 3\n"}, "job.peer_lost", ""),
     "cut off but alive": (workers(ABORT, ABORT, LOST_LEADER), "job.stuck", "worker-2"),
+    "those who waited die first": (workers(ABORT, *[barrier("step", "2/3", 1, 0)] * 2), "job.stuck", "worker-0"),
     "alone at a barrier": (workers(barrier("save", "1/3", 0, "1\n2"), "", ""), "job.peer_lost", "worker-0"),
     "one of two shuts down": (workers(*[barrier("Shutdown", "1/2", 0, 1)] * 2), "job.peer_lost", ""),
     "NCCL timeouts, and a silent host": (workers(NCCL.format(0), "", NCCL.format(2)), "job.vanished", "worker-1"),

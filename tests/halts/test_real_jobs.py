@@ -6,6 +6,7 @@ import json
 import pytest
 
 import haltdecode
+from haltdecode.read import lines as line_reader
 from tests.halts.support import CASES, valid
 from tools.job_layouts import LAYOUTS, Line, write_logs
 
@@ -54,6 +55,12 @@ def test_without_the_culprits_log_no_host_is_named(tmp_path):
     result = haltdecode.decode(tmp_path)
     assert (result.root_cause.kind, result.root_cause.host) == ("job.peer_lost", "")
     assert result.notes[-1] == "The log of task 2 would show the cause."
+
+
+def test_indexing_a_merged_log_gives_what_searching_it_gives(tmp_path, monkeypatch):
+    searched = decoded("killed_0.12.2", "kubectl", tmp_path)[0].to_dict()
+    monkeypatch.setattr(line_reader, "_SEARCH_BUDGET_BYTES", -1)
+    assert haltdecode.decode(tmp_path).to_dict() == searched
 
 
 def test_an_empty_log_is_a_silent_host(tmp_path):
