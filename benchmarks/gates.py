@@ -55,14 +55,18 @@ def another_capture(job, number):
 
 def slowed(run):
     """A factor on compute that makes the step 10% longer, or a little more, under equal noise."""
-    job, factor = run.job, 1 + REGRESSION
-    for _ in range(20):
-        rise = run.step_ms_of(replace(job, compute_scale=job.compute_scale * factor)) / run.step_ms
-        if 1 + REGRESSION <= rise <= 1.01 + REGRESSION:
-            break
-        wanted = (REGRESSION + 0.003) / max(rise - 1, REGRESSION / 3)
-        factor = 1 + (factor - 1) * wanted
-    return factor
+    job, low, high, extra = run.job, 0, None, REGRESSION + 0.003
+    for _ in range(60):  # a stall can hide slower compute, so the rise is not linear in it
+        slower = replace(job, compute_scale=job.compute_scale * (1 + extra))
+        rise = run.step_ms_of(slower) / run.step_ms - 1
+        if REGRESSION <= rise <= REGRESSION + 0.01:
+            return 1 + extra
+        if rise < REGRESSION:
+            low = extra
+        else:
+            high = extra
+        extra = (low + high) / 2 if high else 2 * extra
+    raise ValueError(f"no factor makes job {job.seed} 10% slower")
 
 
 def analyzed(run):
