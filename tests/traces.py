@@ -14,6 +14,7 @@ import megascale
 from megascale._native import _scanner
 from megascale._native.xspace import MESSAGES
 from megascale.read.riegeli import BLOCK, HASH_KEY
+from tests import forked
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "sample_profiles"
@@ -21,6 +22,8 @@ US = 10**6
 
 
 def command(*arguments, **options):
+    if options.keys() <= {"cwd"}:
+        return forked.run("megascale", *arguments, **options)
     arguments = [sys.executable, "-m", "megascale", *map(str, arguments)]
     return subprocess.run(arguments, capture_output=True, text=True, **options)
 

@@ -52,10 +52,10 @@ def op_times(job: Job, cores: list[Core]) -> OpTimes:
         tables.append(arrays.select(table, table["core"] == core))
         by_catalog.setdefault(job.hosts[host].op_catalog, []).append(row)
     keys: dict[tuple, int] = {}
-    columns = {}
+    columns: dict[int, Array] = {}
     for text, rows in by_catalog.items():
         ops = np.unique(np.concatenate([tables[row]["op"] for row in rows]))
-        described = decode_catalog(text).take(arrays.to_arrow(ops))
+        described = arrays.take(decode_catalog(text), ops)
         places = np.array([keys.setdefault(key, len(keys)) for key in _keys(job, described)], int)
         columns |= {row: places[np.searchsorted(ops, tables[row]["op"])] for row in rows}
     total_ps, occurrences = np.zeros((2, len(cores), len(keys)), np.float32)

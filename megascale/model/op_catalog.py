@@ -45,6 +45,6 @@ def decode_catalog(text: str) -> pa.Table:
             raise ValueError(f"its column {field.name} is missing or of the wrong type")
         if max(column.codes, default=-1) >= len(column.values):
             raise ValueError(f"its column {field.name} lacks some values")
-        codes = arrays.to_arrow(np.array(column.codes, np.int64))
-        columns[field.name] = arrays.column(column.values, kind).take(codes)
+        codes = np.array(column.codes, np.int64)
+        columns[field.name] = arrays.take(arrays.column(column.values, kind), codes)
     return from_columns(CATALOG, columns)

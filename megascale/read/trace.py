@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from megascale._common import arrays
+from megascale._common import arrays, kernels
 from megascale._common.arrays import MISSING, Array
 from megascale._native.scan import MOST_PS as MOST_PS
 from megascale._native.scan import OutOfOrderError, signed
@@ -91,7 +91,7 @@ class Values:
     def take(self, index: Array) -> "Values":
         if not self.has_text:
             return Values.of_numbers(self.number[index])
-        return Values(self.number[index], self.text.take(arrays.to_arrow(index)))
+        return Values(self.number[index], arrays.take(self.text, index))
 
     def string(self, row: int) -> str:
         return str(self.text[row].as_py().decode(errors="replace"))
@@ -101,15 +101,13 @@ class Values:
 
     def encoded(self) -> tuple[list[str], Array]:
         """The distinct texts, and each row's place among them."""
-        coded = self.text.dictionary_encode()
+        coded = kernels.dictionary_encode(self.text)
         names = [value.decode(errors="replace") for value in coded.dictionary.to_pylist()]
         return names, arrays.from_arrow(coded.indices, np.int32)
 
     def matching(self, pattern: str) -> Array:
         """Which rows' text holds a match of an RE2 pattern."""
-        import pyarrow.compute as pc
-
-        found = pc.match_substring_regex(self.text, pattern).cast(pa.int8())
+        found = kernels.cast(kernels.matches(self.text, pattern), pa.int8())
         return arrays.from_arrow(found, np.int8).astype(bool)
 
     def integers(self) -> Array:

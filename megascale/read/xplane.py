@@ -188,12 +188,12 @@ class _XPlane(Plane):
         if references.size or packed.any():
             names = self._stat_names[1].text
             unpacked = [_gunzip(text[row].as_py()) for row in np.flatnonzero(packed).tolist()]
-            named = names.take(arrays.to_arrow(self._stat_rows(value[references])))
+            named = arrays.take(names, self._stat_rows(value[references]))
             index = np.arange(len(kind))
             index[references] = len(kind) + np.arange(len(named))
             index[packed] = len(kind) + len(named) + np.arange(len(unpacked))
             every = pa.concat_arrays([text, named, arrays.byte_strings(unpacked)])
-            text = every.take(arrays.to_arrow(index))
+            text = arrays.take(every, index)
         return Values(number, text)
 
 

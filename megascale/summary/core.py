@@ -95,7 +95,8 @@ def scan_core(
         count_ops(runs, batch.start_ps, run_ops)
         if sample:
             sample.add(Events(batch.row, batch.start_ps, batch.duration_ps))
-    events, ici = Events(*op_pass.kept.columns().values()), op_pass.ici.columns()
+    kept, ici = op_pass.kept.columns(), op_pass.ici.columns()
+    events = Events(kept["op"], kept["start_ps"], kept["duration_ps"])
     busy_ps = op_pass.busy.before
     times, stored_ops = timer.result(), runs.stats[SHRUNK_RUN_STAT].integers()
     used = np.flatnonzero(flags[times.rows] != DROP)

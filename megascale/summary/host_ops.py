@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from megascale._common import arrays
+from megascale._common import arrays, kernels
 from megascale._common.arrays import MISSING, Array, Columns
 from megascale.hlo.text import opcode_of
 from megascale.model.collective import Program
@@ -86,13 +86,13 @@ def _all_ops(
     for column, values in cores[next(iter(cores))].times.sums.items():
         sums[column] = np.zeros(len(first), values.dtype)
         np.add.at(sums[column], op, every[column])
-    kernels = np.flatnonzero(sums["flops"] + sums["bytes_accessed"])
+    stated = np.flatnonzero(sums["flops"] + sums["bytes_accessed"])
     compute_ps = np.where(distinct["work"] < 0, sums["self_ps"], 0)
     costliest = np.argsort(-compute_ps, kind="stable")[:_OPS_BY_CORE]
     by_core = np.isin(op, costliest[compute_ps[costliest] > 0])
     tables = {
         "ops": sums,
-        "kernel_costs": arrays.select(sums, kernels) | {"op": kernels},
+        "kernel_costs": arrays.select(sums, stated) | {"op": stated},
         "core_ops": arrays.select(every | {"op": op}, by_core),
     }
     return _catalog(ops), {name: as_views(SUMMARY[name], table) for name, table in tables.items()}
@@ -100,12 +100,10 @@ def _all_ops(
 
 def _op_names(plane: Plane, rows: Array) -> Values:
     """Each op's display name, or else the name with which its HLO text starts."""
-    import pyarrow.compute as pc
-
     shown = plane.metadata["display_name"].take(rows)
     unnamed = np.flatnonzero(shown.matching("^$"))
     texts = plane.metadata["name"].take(rows[unnamed])
-    texts.text = pc.replace_substring_regex(texts.text, r"(?s)^%?(\S+) = .*", r"\1")
+    texts.text = kernels.replaced(texts.text, r"(?s)^%?(\S+) = .*", r"\1")
     place = np.arange(len(rows))
     place[unnamed] = len(rows) + np.arange(len(unnamed))
     return Values.concat([shown, texts]).take(place)
@@ -113,10 +111,8 @@ def _op_names(plane: Plane, rows: Array) -> Values:
 
 def _sorted_codes(values: Values) -> tuple[Values, Array]:
     """The distinct texts in order, and each row's place among them."""
-    import pyarrow.compute as pc
-
-    coded = values.text.dictionary_encode()
-    order = arrays.from_arrow(pc.sort_indices(coded.dictionary), np.int64)
+    coded = kernels.dictionary_encode(values.text)
+    order = arrays.from_arrow(kernels.sort_indices(coded.dictionary), np.int64)
     distinct = Values(np.full(len(order), MISSING), coded.dictionary).take(order)
     return distinct, np.argsort(order)[arrays.from_arrow(coded.indices, np.int32)]
 

@@ -38,14 +38,15 @@ EVERY = [
 
 
 @pytest.mark.parametrize("arguments", EVERY, ids=lambda arguments: arguments[0])
-def test_json_keeps_its_schema_and_text_its_80_columns(arguments):
+def test_json_keeps_its_schema_and_text_its_80_columns(arguments, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
     schema = json.loads((ROOT / f"megascale/schemas/{arguments[0]}.json").read_text())
     document = json.loads(command(*arguments, "--format", "json").stdout, parse_constant=int)
     jsonschema.validate(document, schema)
     assert document.keys() <= schema["properties"].keys()
     for row in document.get("collectives", ())[:1]:
         assert row.keys() <= schema["properties"]["collectives"]["items"]["properties"].keys()
-    done = command(*arguments, env=os.environ | {"COLUMNS": "80"})
+    done = command(*arguments)
     assert (
         done.stderr == ""
         and 40 < max(map(len, done.stdout.splitlines())) <= 80
@@ -225,13 +226,11 @@ def test_help_imports_nothing_heavy(name):
     assert not any(f" {module}\n" in done.stderr for module in ("numpy", "pyarrow", "rich"))
 
 
-def test_analyze_imports_neither_pandas_nor_matplotlib():
+def test_analyze_imports_nothing_heavy():
     done = command("analyze", SLOW, "--no-cache", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
-    assert (
-        " numpy\n" in done.stderr
-        and "pandas" not in done.stderr
-        and "matplotlib" not in done.stderr
-    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "numpy" in imported
+    assert imported & {"pandas", "matplotlib", "pyarrow.compute", "megascale.hlo.work"} == set()
 
 
 @pytest.mark.parametrize("scanner", ["C", "protobuf"])

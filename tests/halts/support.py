@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 import haltdecode
 from haltdecode.cli import cli
+from tests import forked
 
 ROOT = Path(__file__).parents[2]
 SAMPLES = ROOT / "sample_logs"
@@ -104,6 +105,8 @@ def command(*args):
 
 
 def run(*args, **options):
+    if options.keys() <= {"cwd"}:
+        return forked.run("haltdecode", *args, cwd=options.get("cwd", ROOT))
     options = {"capture_output": "stdout" not in options, "cwd": ROOT} | options
     return subprocess.run(command(*args), text=True, timeout=120, **options)
 

@@ -12,6 +12,7 @@ from nbclient import NotebookClient
 
 import megascale
 from megascale.gates.budgets import configured_budgets
+from tests import forked
 from tools import columns_page
 
 ROOT = Path(__file__).parents[2]
@@ -20,6 +21,12 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def run(command):
+    if re.fullmatch(r"(megascale|haltdecode) [\w ./=%,-]*(# exits 1)?", command):  # needs no shell
+        return forked.run(*command.partition("#")[0].split())
+    return subprocess.run(command, shell=True, capture_output=True, text=True)
 
 
 @pytest.fixture
@@ -36,7 +43,7 @@ def checkout(tmp_path, monkeypatch):
 def test_commands_run_and_print_what_is_shown(checkout, page):
     for block in blocks(page, "console"):
         for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.M):
-            done = subprocess.run(command, shell=True, capture_output=True, text=True)
+            done = run(command)
             allowed = (0, 1) if command.startswith("haltdecode") else (int("# exits 1" in command),)
             assert done.returncode in allowed, f"{command}\n{done.stderr}"
             for part in shown.split("...\n"):

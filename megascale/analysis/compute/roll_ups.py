@@ -49,7 +49,7 @@ def roll_up(ops: pa.Table, name: str, step_ms: float | None) -> pa.Table:
         "bytes_per_step": cost("bytes_accessed"),
     }
     order = np.lexsort((-columns["total_ms"], -np.nan_to_num(columns["per_step_ms"])))
-    return from_columns(schema, columns).take(arrays.to_arrow(order))
+    return arrays.take(from_columns(schema, columns), order)
 
 
 def costliest_ops(ops: pa.Table, most: int) -> list[Row]:

@@ -58,7 +58,7 @@ def _join_catalogs(texts: list[str]) -> tuple[pa.Table, dict[str, Array]]:
         keys = zip(*(catalog[field.name].to_pylist() for field in OP), strict=True)
         places[text] = np.array([rows.setdefault(key, len(rows)) for key in keys], np.int64)
         distinct, first = np.unique(places[text], return_index=True)
-        parts.append(catalog.take(arrays.to_arrow(first[distinct >= known])))
+        parts.append(arrays.take(catalog, first[distinct >= known]))
     return pa.concat_tables(parts).combine_chunks(), places
 
 

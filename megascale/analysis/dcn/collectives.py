@@ -59,7 +59,7 @@ def collectives_table(
     late = np.minimum(
         known_mean(each_row, stalls["peer_late_ps"], len(keys)) / 1e9, mean["recv_done_ms"]
     )
-    described = describe(job.collectives).take(arrays.to_arrow(code))
+    described = arrays.take(describe(job.collectives), code)
     per_step = usage.per_step[code]
     order = np.full(items, arrays.MISSING)
     order[send_order] = np.arange(len(send_order))

@@ -41,7 +41,7 @@ def ici_table(job: Job, all_ops: pa.Table, by: str = "collective") -> pa.Table:
     achieved = ratio(sent, in_flight_ms - np.nan_to_num(late_ms)) / 1e6
     chip = job_chip(job)
     link = np.array([_link_gb_per_s(op, chip) for op in ops], float)[code]
-    described = _described(ops).take(arrays.to_arrow(code))
+    described = arrays.take(_described(ops), code)
     total_ms = sums["total_ps"] / cores / 1e9
     columns = {
         **place_columns(job.names, places),
