@@ -114,7 +114,7 @@ def _late_launches(job: Job, step_ms: float) -> tuple[list[Straggler], Pauses | 
     )
     noise_ms = 1.5 * float(np.median(spread))
     alone = hosts[0] == hosts[-1]
-    found, pausing = [], {}
+    found, pausing, also_pausing = [], {}, {}
     for host, rows in arrays.groups(hosts).items():
         # One host's chips can still be compared with each other.
         peers = rows if alone else np.flatnonzero(hosts != host)
@@ -144,9 +144,12 @@ def _late_launches(job: Job, step_ms: float) -> tuple[list[Straggler], Pauses | 
         )
         if is_steady:
             found.append(described)
+            # It may also pause as any host does, which is evidence against a host that only pauses.
+            also_pausing[host] = gaps[worst] - usual[worst]
         elif (over > least_ms).any():
             pausing[host] = (described, over[over > least_ms])
-    if not alone and (repeater := _repeater(pausing, len(job.hosts))) is not None:
+    repeater = _repeater(pausing, also_pausing, len(job.hosts))
+    if not alone and repeater is not None:
         found.append(pausing.pop(repeater)[0])
     return found, _pauses(job, pausing, step_ms), not alone
 
@@ -201,14 +204,20 @@ def _held_slice(job: Job, step_ms: float) -> list[Straggler]:
     ]
 
 
-def _repeater(pausing: dict[int, tuple[Straggler, Array]], hosts: int) -> int | None:
-    """A host that is late only now and then is still a straggler, if chance can't explain it."""
+def _repeater(
+    pausing: dict[int, tuple[Straggler, Array]], others: dict[int, Array], hosts: int
+) -> int | None:
+    """A host that is late only now and then is still a straggler, if chance can't explain it.
+
+    `others` has the delays of hosts that are always late, beyond their usual one.
+    """
     host = max(pausing, key=lambda host: pausing[host][1].sum(), default=None)
     if host is None:
         return None
     # Any host may have short pauses of its own, so only those of a like length are counted.
     usual_ms = np.median(pausing[host][1])
-    counts = {h: int((lengths > 0.6 * usual_ms).sum()) for h, (_, lengths) in pausing.items()}
+    delays = others | {h: lengths for h, (_, lengths) in pausing.items()}
+    counts = {h: int((lengths > 0.6 * usual_ms).sum()) for h, lengths in delays.items()}
     own, total = counts[host], sum(counts.values())
     if own < _FEWEST_PAUSES or own < 0.6 * total:
         return None

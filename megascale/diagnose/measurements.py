@@ -66,8 +66,9 @@ class Measurements:
     @cached_property
     def _links(self) -> tuple[list[SlowLink], bool]:
         material_ms = MATERIAL * self.job.step.step_ms if self.job.step else 0
-        late = [*self.lateness.stragglers, self.uneven_work]
-        out_of_step = any(found and found.excess_ms > material_ms for found in late)
+        is_uneven = bool(self.uneven_work and self.uneven_work.excess_ms > material_ms)
+        # A delay that is small beside the step can still be long beside a transfer.
+        out_of_step = is_uneven or bool(self.lateness.stragglers)
         return find_slow_links(self.network, out_of_step)
 
     @property

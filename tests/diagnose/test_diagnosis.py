@@ -52,6 +52,13 @@ def test_drawn_jobs(seed):
     assert outcome.errors["step_ms"] == approx(0, abs=0.02 if seed % 2 else 1e-6)
 
 
+@pytest.mark.parametrize(
+    "seed", [11404, 11718], ids=["beside pauses that take turns", "beside a sound link"]
+)
+def test_a_slightly_late_host_gets_no_other_host_blamed(seed):
+    assert accuracy.try_job(accuracy.in_full(accuracy.draw(seed, small=True))).innocents == set()
+
+
 def test_the_benchmark_counts_a_wrong_host_as_wrong_and_innocent():
     job = sim.Job("v5p_two_hosts_a_slice", 2, 2, faults=(sim.SlowChip(0, 1.3),))
     outcome = accuracy.score(sim.simulate(job).truth, megascale.analyze(SAMPLES / "straggler"))
