@@ -12,7 +12,7 @@ demo: .venv/.installed
 	$(BIN)/haltdecode sample_logs/failed_job || test $$? = 1
 
 test: lint
-	$(BIN)/pytest -q -n 2 --durations=15
+	$(BIN)/pytest -q -n 2 --dist worksteal --durations=15
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

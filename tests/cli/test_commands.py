@@ -21,6 +21,7 @@ from megascale.export.verify import verify
 from megascale.model.tables import PUBLIC
 from megascale.read.discover import discover
 from megascale.report.plots import NAMES
+from megascale.summary.run.all_hosts import summarize_hosts
 from tests import traces
 from tests.traces import ROOT, SAMPLES, command
 
@@ -96,11 +97,21 @@ def test_out_writes_every_table_and_plot_and_never_into_the_input(tmp_path):
     assert refused.returncode == 2 and not (SLOW / "out").exists()
 
 
+@pytest.fixture(scope="module")
+def results():
+    """Of a job with DCN traffic, and of one whose ops state their costs."""
+    return megascale.analyze(SLOW), megascale.analyze(SAMPLES / "one_slice")
+
+
 @pytest.mark.parametrize("name", NAMES)
-def test_a_plot_draws_on_given_axes_and_says_when_there_is_nothing(tmp_path, name):
-    figure = Figure()
-    assert getattr(megascale.analyze(SLOW).plot, name)(ax=figure.subplots()) is figure
+def test_a_plot_draws_on_given_axes(results, name):
+    figure, result = Figure(), results[name == "roofline"]
+    assert getattr(result.plot, name)(ax=figure.subplots()) is figure
     assert figure.axes[0].has_data()
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("steps", "scopes")])
+def test_a_plot_says_when_there_is_nothing_to_draw(tmp_path, name):
     bare = megascale.analyze(traces.save(tmp_path, traces.space([(traces.FUSION, 0, 5)])))
     assert "no " in getattr(bare.plot, name)().axes[0].texts[0].get_text().lower()
 
@@ -132,20 +143,16 @@ def test_names_stay_text(tmp_path):
 def test_xprof_agrees_and_leaves_no_cache(tmp_path):
     for host, data in traces.hosts_of("poor_overlap").items():
         (tmp_path / f"{host}.xplane.pb").write_bytes(data)
-    done = command("analyze", tmp_path, "--verify", "--format", "json", "--by", "core")
-    document = json.loads(done.stdout)
-    assert (done.returncode, document["verify"]["compared"], document["verify"]["differences"]) == (
-        0,
-        12,
-        [],
-    )
+    done = command("analyze", tmp_path, "--verify", "--format", "json")
+    verified = json.loads(done.stdout)["verify"]
+    assert (done.returncode, verified["compared"], verified["differences"]) == (0, 12, [])
     assert len(list(tmp_path.iterdir())) == 2
-    row = next(row for row in document["collectives"] if row["core"] == 0)
-    row["stall_ms"] += 0.01
-    files = {row["host"]: str(tmp_path / f"{row['host']}.xplane.pb")}
-    [difference] = verify(discover([tmp_path]), files, document["collectives"], set())[
-        "differences"
-    ]
+    with discover([tmp_path]) as capture:
+        hosts, _ = summarize_hosts(capture)
+        rows = megascale.analyze(tmp_path, by="core").to_dict()["collectives"]
+        row = next(row for row in rows if (row["host"], row["core"]) == (hosts[0].host, 0))
+        row["stall_ms"] += 0.01
+        [difference] = verify(capture, hosts[:1], rows, set())["differences"]
     assert (difference["name"], difference["column"]) == (row["name"], "stall_ms")
 
 

@@ -105,7 +105,7 @@ def test_each_form_gives_the_same_table(tmp_path, clean, suffix, convert):
 
 def test_xprof_reads_our_riegeli_file_to_the_same_table(tmp_path, clean):
     write(tmp_path, ".xplane.riegeli", lambda data: as_riegeli(in_records(data)), {FIRST: DATA})
-    theirs = xprof_tables({FIRST: discover([tmp_path]).hosts[0].files[0]})[FIRST]
+    theirs = xprof_tables({FIRST: discover([tmp_path]).hosts[0].files[0]})["megascale_stats"][FIRST]
     ours = {
         r["name"]: r["stall_ms"]
         for r in clean["collectives"]
@@ -324,4 +324,5 @@ def test_any_damage_gives_a_result_or_a_named_error(tmp_path, data, edits):
     (tmp_path / "h.xplane.pb").write_bytes(data)
     with contextlib.suppress(megascale.InputError):
         result = megascale.analyze(tmp_path, cache=False, jobs=1)
-        assert json.dumps(result.to_dict(), allow_nan=False) and repr(result).startswith("Verdict")
+        assert json.dumps(result.to_dict(), allow_nan=False)
+        assert "\nVerdict: " in f"\n{result}"

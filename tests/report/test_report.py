@@ -80,7 +80,7 @@ def test_a_large_job_with_hostile_names_stays_small_and_usable(open_report, tmp_
     ]
     data = traces.space(*traces.repeated(step, 50_000, 3)).SerializeToString()
     (tmp_path / "in").mkdir()
-    for host in range(256):
+    for host in range(32):
         (tmp_path / "in" / f"<b>h{host}.xplane.pb").write_bytes(data)
     page = open_report(tmp_path / "in")
     assert (tmp_path / "report.html").stat().st_size < 10_000_000

@@ -217,10 +217,19 @@ def test_the_command_writes_a_job_and_prints_its_truth(tmp_path, capsys):
     assert "no host 9" in capsys.readouterr().err
 
 
+# The samples that are not named after their verdict.
+SAMPLE_KINDS = {
+    "poor_overlap_regressed": "poor_overlap",
+    "uneven_experts": "poor_overlap",
+    "late_host": "straggler",
+    "one_slice": "no_dcn",
+}
+
+
 @pytest.mark.parametrize("name", SAMPLES)
 def test_the_committed_samples_are_up_to_date(name):
     folder = Path(__file__).parents[2] / "sample_profiles"
     stored, truth = json.loads((folder / f"{name}.json").read_text()), simulate(SAMPLES[name]).truth
-    assert stored["kind"] == truth.kind == name.removesuffix("_regressed")
+    assert stored["kind"] == truth.kind == SAMPLE_KINDS.get(name, name)
     assert stored["step_ms"] == pytest.approx(truth.step_ms, rel=0.01)
     assert len(list((folder / name).rglob("*.xplane.pb.gz"))) == SAMPLES[name].hosts

@@ -80,7 +80,7 @@ def test_the_margin_is_the_distance_to_a_threshold():
     truth = one_layer(1, faults=(LateLaunch(1, 0.4),)).truth
     assert truth.kind == "straggler"
     assert truth.margin == pytest.approx(1 - 0.05 * 6.42 / 0.4, abs=0.005)
-    assert "LateLaunch" in truth.nearest
+    assert "late hosts" in truth.nearest
 
 
 @pytest.mark.parametrize(
