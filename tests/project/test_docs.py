@@ -50,6 +50,35 @@ def test_commands_run_and_print_what_is_shown(checkout, page):
                 assert part.strip() in done.stdout
 
 
+# The samples that stand in for the reader's own files in the `sh` blocks.
+STAND_INS = {
+    r"(gs://bucket/)?profile/?": "sample_profiles/slow_link",
+    r"dump/?|dumps/worker-\d": "sample_profiles/dumps/maxtext_llama2_7b",
+    r"(job/)?logs/?|evidence\.tar\.gz": "sample_logs/failed_job",
+}
+# The other lines install packages, or need JAX, root, another host or a cluster.
+RECIPES = [
+    line.partition("#")[0].strip()
+    for page in PAGES
+    for block in blocks(page, "sh")
+    for line in block.splitlines()
+    if line.startswith(("megascale ", "haltdecode ", "python -m simulator")) and "--ray" not in line
+]
+
+
+@pytest.mark.parametrize("command", RECIPES)
+def test_recipes_run_on_the_samples(checkout, command):
+    if command.startswith("python"):  # The simulator writes the profile that it names.
+        assert run(command).returncode == 0
+        assert list(Path("profile").rglob("*.xplane.pb*"))
+        return
+    for theirs, sample in STAND_INS.items():
+        command = re.sub(rf"(?<= )({theirs})(?= |$)", sample, command)
+    done = run(command)
+    assert done.returncode == int(command.startswith("haltdecode")), done.stderr
+    assert done.stdout
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_python_runs(checkout, page):
     script = "\n".join(blocks(page, "python"))
