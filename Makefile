@@ -60,6 +60,11 @@ fuzz:
 	$(BIN)/python -m compileall -q megascale haltdecode
 	touch $@
 
-.venv/.installed-dev: .venv/.installed
-	$(PIP) -e '.[dev]'
-	touch $@
+# The development packages are large, and the tests import little of them. Python compiles that
+# little on first use, which is much faster than having pip compile it all.
+unexport PYTHONDONTWRITEBYTECODE
+.venv/.installed-dev: pyproject.toml setup.py $(SCANNER)
+	$(PYTHON) -m venv .venv
+	$(PIP) --no-compile -e '.[dev]'
+	$(BIN)/python -m compileall -q megascale haltdecode
+	touch $@ .venv/.installed
