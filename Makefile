@@ -21,8 +21,10 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 
 # Every benchmark runs, even if one misses its target. `make bench-growth` runs only that one.
+# op_counts.py is left out, as it needs JAX and the dumps to check.
+BENCHMARKS := $(filter-out benchmarks/op_counts.py,$(wildcard benchmarks/*.py))
 bench:
-	$(MAKE) --keep-going $(patsubst benchmarks/%.py,bench-%,$(wildcard benchmarks/*.py))
+	$(MAKE) --keep-going $(patsubst benchmarks/%.py,bench-%,$(BENCHMARKS))
 
 bench-%: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.$*
