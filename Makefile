@@ -49,10 +49,11 @@ build/broken_jobs/.made: tools/break_a_job.py
 	touch $@
 
 # Needs clang with its sanitizers' runtime. An input that fails is left in build/.
+# CFLAGS=-DMEGASCALE_NO_AVX2 fuzzes the scanner's loop as other CPUs run it.
 fuzz:
 	mkdir -p build/corpus
 	for file in tests/released/megascale/shrunk_1/*.gz; do gzip -dc $$file > build/corpus/$${file##*/}; done
-	clang -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -o build/fuzz \
+	clang $(CFLAGS) -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -o build/fuzz \
 		fuzz/scanner_fuzz.c $(filter-out %_module.c,$(wildcard megascale/_native/*.c))
 	build/fuzz -max_total_time=$(FUZZ_SECONDS) -max_len=4096 -timeout=5 -artifact_prefix=build/ build/corpus
 

@@ -7,8 +7,8 @@
 #include "../megascale/_native/ops.h"
 #include "../megascale/_native/scanner.h"
 
-enum { ROOM = 3, STAT_COUNT = 2 };
-static const int64_t STAT_IDS[STAT_COUNT] = {1, 2};
+enum { ROOM = 3, STAT_COUNT = 3, OPS = 4, MARKS = 2 };
+static const int64_t STAT_IDS[STAT_COUNT] = {1, 2, 3};
 
 static void gather_all(Bytes in, Stats stats, size_t slots, size_t rows) {
   for (size_t slot = 0; slot < slots; slot++) {
@@ -22,7 +22,24 @@ static void gather_all(Bytes in, Stats stats, size_t slots, size_t rows) {
   }
 }
 
+static OpPass new_pass(const uint8_t *flags, const int64_t *marks, size_t room) {
+  OpPass pass = {calloc(1, sizeof(PassState)), flags, calloc(OPS, sizeof(OpSums)),
+                 calloc(OPS, sizeof(KernelCost)), OPS, marks, calloc(MARKS, sizeof(BeforeMark)),
+                 MARKS, malloc(room * sizeof(OpenEvent) + 1), room,
+                 malloc(room * sizeof(KeptEvent) + 1), room, INT64_MIN, INT64_MAX};
+  pass.state->busy.reached = pass.state->latest_start = INT64_MIN;
+  return pass;
+}
+
+static void free_pass(OpPass pass) {
+  if (pass.state->depth > pass.open_capacity || pass.state->kept > pass.kept_capacity) abort();
+  free(pass.state), free(pass.sums), free(pass.costs), free(pass.before);
+  free(pass.open), free(pass.kept);
+}
+
 static void read_line(Bytes in, int64_t start, int64_t end, int whole, int as_numbers) {
+  static const uint8_t flags[OPS] = {KEEP, 0, NO_PROGRAM, KEEP | KERNEL};
+  static const int64_t marks[MARKS] = {100, 1 << 20};
   static const int32_t direct[] = {0, -1, 1}, rows[] = {2, -1};
   static const int64_t ids[] = {-5, 1 << 30};
   RowMap map = {direct, 3, ids, rows, 2, 3, -1000, (int64_t)1 << 50};
@@ -33,12 +50,16 @@ static void read_line(Bytes in, int64_t start, int64_t end, int whole, int as_nu
   uint32_t seen;
   Stats stats = {STAT_IDS, STAT_COUNT, malloc(STAT_COUNT * (as_numbers ? 1 : 3) * ROOM * 8), ROOM};
   EventColumns out = {malloc(ROOM * 4), malloc(ROOM * 8), malloc(ROOM * 8), as_numbers ? &seen : 0};
+  OpPass pass = new_pass(flags, marks, 4 * ROOM);
+  Sink sink = {offer_ops, &pass};
   size_t line = 0, count;
   for (ScanStatus status = SCAN_MORE; status == SCAN_MORE;) {
     seen = 0;
-    status = scan_events(in, span, 1, &line, whole, 200, map, stats, out, &count);
+    status = scan_events(in, span, 1, &line, whole, 200, map, stats, out, as_numbers ? &sink : NULL,
+                         &count);
     if (status >= 0 && !as_numbers) gather_all(in, stats, STAT_COUNT, count);
   }
+  free_pass(pass);
   free(stats.cells), free(out.row), free(out.start_ps), free(out.duration_ps);
 }
 
@@ -64,47 +85,43 @@ static void read_fields(Bytes in, int64_t position, int64_t end, int is_plane) {
   free(out);
 }
 
-static void* copy_of(const uint8_t* from, size_t size) {
+static void *copy_of(const uint8_t *from, size_t size) {
   return memcpy(malloc(size + !size), from, size);
 }
 
-/* Takes the input as a table of ops and then as events, with any values at all. */
+static void run_second_pass(const uint8_t *table, const OpPass *first) {
+  enum { COLLECTIVES = 2, FIELDS = sizeof(OpKind) / 8 };
+  int64_t *kinds = malloc(OPS * sizeof(OpKind));
+  for (int i = 0; i < OPS * FIELDS; i++) kinds[i] = (int8_t)table[i];
+  Span *span = copy_of((const uint8_t *)first->marks, sizeof(Span));
+  CollectivePass pass = {
+      (OpKind *)kinds, OPS, first->marks, malloc(MARKS * sizeof(AtMark)), MARKS,
+      span, table[0] & 1, span, 1, 2, 1000,
+      calloc(COLLECTIVES, sizeof(DcnTotals)), calloc(COLLECTIVES, sizeof(OpenTransfer)), COLLECTIVES,
+      calloc(COLLECTIVES, sizeof(IciTotals)), calloc(COLLECTIVES, sizeof(OpenIci)), COLLECTIVES,
+      malloc(ROOM * sizeof(DcnOccurrence)), malloc(ROOM * sizeof(IciOccurrence)), ROOM, ROOM};
+  pass_collectives(first->kept, first->state->kept, &pass);
+  free(kinds), free(span), free(pass.at_marks), free(pass.dcn_totals), free(pass.open_transfers);
+  free(pass.ici_totals), free(pass.open_ici), free(pass.dcn), free(pass.ici);
+}
+
+/* Takes the input as tables of ops and then as events, with any values at all. */
 static void run_op_loops(Bytes in) {
-  enum { OPS = 4, COLLECTIVES = 2, MARKS = 2, HEAD = OPS * 3 + MARKS * 8, EVENT = 17 };
+  enum { KINDS = OPS * sizeof(OpKind) / 8, HEAD = KINDS + OPS + MARKS * 8, EVENT = 17 };
   if (in.size < HEAD) return;
   size_t count = (in.size - HEAD) / EVENT;
   const uint8_t *rest = in.data + HEAD;
   int32_t *op = malloc(count * 4 + 1);
   for (size_t i = 0; i < count; i++) op[i] = (int8_t)rest[16 * count + i];
   int64_t *start = copy_of(rest, 8 * count), *duration = copy_of(rest + 8 * count, 8 * count);
-  Events events = {op, start, duration, count, OPS};
-  OpRole *roles = malloc(OPS * sizeof *roles);
-  for (int i = 0; i < OPS; i++) roles[i] = (OpRole){(int8_t)in.data[i], (int8_t)in.data[OPS + i]};
-  uint8_t *wanted = copy_of(in.data + 2 * OPS, OPS);
-  int64_t *marks = copy_of(in.data + 3 * OPS, MARKS * 8), *chosen = malloc(8 * count + 1);
-  uint64_t *added = calloc(MARKS + 1, 8);
-  int64_t reached = INT64_MIN;
-  if (choose_events(events, wanted, chosen) > (int64_t)count) abort();
-  cover_events(events, wanted, marks, MARKS, added, &reached);
-  cover_events(events, NULL, marks, MARKS, added, &reached);
-  OpenEvents open = {malloc(ROOM * sizeof(OpenEvent)), ROOM, 0};
-  OpSums *sums = calloc(OPS, sizeof *sums);
-  if (add_self_times(events, &open, sums) > count || open.depth > ROOM) abort();
-  OpPass pass = {open, sums, marks, MARKS, added, INT64_MIN,
-                 {malloc(EVENT_COLUMNS * 8 * count + 1), count, 0},
-                 {malloc(ICI_EVENT_COLUMNS * 8 * count + 1), count, 0}};
-  if (pass_ops(events, duration, start, wanted, &pass) > count || pass.open.depth > ROOM) abort();
-  free(pass.kept.cells), free(pass.ici.cells);
-  for (int is_ici = 0; is_ici < 2; is_ici++) {
-    Occurrences out = {malloc((is_ici ? ICI_COLUMNS : DCN_COLUMNS) * ROOM * 8),
-                       calloc(COLLECTIVES, 8), calloc(COLLECTIVES * PAIRING_STATE, 8), ROOM,
-                       COLLECTIVES};
-    if (is_ici) pair_ici(events, start, roles, out);
-    else pair_transfers(events, roles, 1000, out);
-    free(out.cells), free(out.next), free(out.state);
-  }
-  free(op), free(start), free(duration), free(roles), free(wanted), free(marks), free(chosen);
-  free(added), free(open.events), free(sums);
+  uint8_t *flags = copy_of(in.data + KINDS, OPS);
+  int64_t *marks = copy_of(in.data + KINDS + OPS, MARKS * 8);
+  OpPass pass = new_pass(flags, marks, 2 * count);
+  pass_ops((OpEvents){op, start, duration, {0}, count}, &pass);
+  pass_ops((OpEvents){op, start, duration, {duration, start, start, NULL, start}, count}, &pass);
+  run_second_pass(in.data, &pass);
+  free_pass(pass);
+  free(op), free(start), free(duration), free(flags), free(marks);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

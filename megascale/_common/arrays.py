@@ -42,6 +42,13 @@ def running_total(values: Array) -> Array:
     return total
 
 
+def sums_by(code: Array, values: Array, size: int) -> Array:
+    """The exact sum of each code's integers. `np.bincount` would round them to floats."""
+    total = np.zeros(size, np.int64)
+    np.add.at(total, code, values.astype(np.int64, copy=False))
+    return total
+
+
 def stable_order(codes: Array) -> Array:
     """A stable argsort of codes from 0 up. NumPy's radix sort is for 16 bits only."""
     small = len(codes) > 0 and codes.max() < 2**16

@@ -18,26 +18,11 @@ typedef struct {
   uint8_t at[TIME_FIELDS + MOST_NUMBERS];
   int64_t *column[MOST_NUMBERS];
   size_t stat_count;
-} Layout;
+} __attribute__((aligned(64))) Layout;
 
 /* An event's size and the length of its id nearly always settle its layout. */
 INLINE size_t layout_number(const uint8_t *event) {
   return (size_t)(2 * event[1] + (event[3] >> 7)) % LAYOUT_COUNT;
-}
-
-INLINE int same_64_bytes(const Layout *layout, const uint8_t *event, size_t from) {
-  Pair differs = {0, 0};
-  for (size_t i = from; i < from + 64; i += 16)
-    differs |= (*(const Pair *)(event + i) & *(const Pair *)(layout->checked + i)) ^
-               *(const Pair *)(layout->expected + i);
-  return !(differs[0] | differs[1]);
-}
-
-INLINE Pair load_fields(const Layout *layout, const uint8_t *event, size_t first) {
-  Pair x = {load_word(event + layout->at[first]), load_word(event + layout->at[first + 1])};
-  x &= *(const Pair *)(layout->bits + first);
-  JOIN_PIECES(x);
-  return x;
 }
 
 static void forget(Layout *layout) {
@@ -102,36 +87,60 @@ static int learn(Layout *layout, const uint8_t *event, Stats stats, uint32_t *se
   return 1;
 }
 
-/* Reads events that start before `until` and end by `line_end`, for as long as their layouts are
- * known. `until` must be at least LAYOUT_ROOM before the end of the input. */
-static __attribute__((noinline)) const uint8_t *read_known_events(
-    const uint8_t *event, const uint8_t *until, const uint8_t *line_end, uint64_t timestamp_ps,
-    const Layout *layouts, const RowMap *map, size_t capacity, EventColumns out, size_t *count) {
-  size_t written = *count;
-  while (event < until && written < capacity) {
-    const Layout *layout = layouts + layout_number(event);
-    size_t size = 2u + event[1];
-    PREFETCH((const void *)((uintptr_t)event + 1024));
-    if (!same_64_bytes(layout, event, 0) || size > (size_t)(line_end - event)) break;
-    if (size > 64 && !same_64_bytes(layout, event, 64)) break;
-    uint64_t id = load_word(event + 3) & layout->id_bits;
-    if (id < 1 << 16) id -= (id & 0x7f00) >> 1;
-    else JOIN_PIECES(id);
-    Pair times = load_fields(layout, event, 0);
-    uint64_t start_ps = timestamp_ps + times[0];
-    int32_t row = row_at(*map, id, start_ps + times[1]);
-    if (row >= 0) {
-      for (size_t stat = 0; stat < layout->stat_count; stat += 2) {
-        Pair values = load_fields(layout, event, TIME_FIELDS + stat);
-        layout->column[stat][written] = (int64_t)values[0];
-        if (stat + 1 < layout->stat_count) layout->column[stat + 1][written] = (int64_t)values[1];
-      }
-      out.row[written] = row;
-      out.start_ps[written] = (int64_t)start_ps;
-      out.duration_ps[written++] = (int64_t)times[1];
-    }
-    event += size;
-  }
-  *count = written;
-  return event;
+/* Reads events that start before `until`, for as long as their layouts are known. `until` must be
+ * at least LAYOUT_ROOM before the end of the input, and an event ends by `line_end`. */
+typedef const uint8_t *ReadKnown(const uint8_t *event, const uint8_t *until,
+                                 const uint8_t *line_end, uint64_t timestamp_ps,
+                                 const Layout *layouts, const RowMap *map, size_t capacity,
+                                 EventColumns out, size_t *count);
+
+/* The loop is compiled twice, with two versions of these two steps. */
+INLINE int same_64_bytes_anywhere(const Layout *layout, const uint8_t *event, size_t from) {
+  Pair differs = {0, 0};
+  for (size_t i = from; i < from + 64; i += 16)
+    differs |= (*(const Pair *)(event + i) & *(const Pair *)(layout->checked + i)) ^
+               *(const Pair *)(layout->expected + i);
+  return !(differs[0] | differs[1]);
 }
+
+INLINE uint64_t varint_anywhere(const uint8_t *at, uint64_t bits) {
+  uint64_t value = load_word(at) & bits;
+  JOIN_PIECES(value);
+  return value;
+}
+
+#define VERSION(name) name##_anywhere
+#define TARGET
+#include "known_events.h"
+#undef VERSION
+#undef TARGET
+
+#if defined(__x86_64__) && !defined(MEGASCALE_NO_AVX2)
+#include <immintrin.h>
+#define VERSION(name) name##_avx2
+#define TARGET __attribute__((target("avx2,bmi2")))
+
+TARGET INLINE int same_64_bytes_avx2(const Layout *layout, const uint8_t *event, size_t from) {
+  __m256i differs = _mm256_setzero_si256();
+  for (size_t i = from; i < from + 64; i += 32)
+    differs |= (_mm256_loadu_si256((const __m256i *)(event + i)) &
+                *(const __m256i *)(layout->checked + i)) ^
+               *(const __m256i *)(layout->expected + i);
+  return _mm256_testz_si256(differs, differs);
+}
+
+TARGET INLINE uint64_t varint_avx2(const uint8_t *at, uint64_t bits) {
+  return _pext_u64(load_word(at), bits);
+}
+
+#include "known_events.h"
+
+static ReadKnown *quickest_reader(void) {
+  /* AMD's CPUs before Zen 3 have PEXT, but it is slow. */
+  int slow = __builtin_cpu_is("amdfam15h") || __builtin_cpu_is("amdfam17h");
+  int able = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
+  return able && !slow ? read_known_events_avx2 : read_known_events_anywhere;
+}
+#else
+static ReadKnown *quickest_reader(void) { return read_known_events_anywhere; }
+#endif

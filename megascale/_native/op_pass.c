@@ -1,68 +1,133 @@
 #include "ops.h"
 
-static inline void keep(Kept *kept, const int64_t *values, size_t count) {
-  for (size_t column = 0; column < count; column++)
-    kept->cells[column * kept->capacity + kept->count] = values[column];
-  kept->count++;
+static int has_room(const OpPass *pass, size_t events) {
+  return pass->kept_capacity - pass->state->kept >= events &&
+         pass->open_capacity - pass->state->depth >= events;
 }
 
-/* Takes events for as long as each is the usual kind: it starts after the one before has ended,
- * lies inside the same enclosing op if there is one, and crosses no mark. */
-static size_t pass_usual_events(Events events, size_t i, const int64_t *device_start,
-                                const int64_t *device_duration, const uint8_t *flags,
-                                int64_t next_mark, OpPass *pass, uint64_t *covered) {
-  size_t depth = pass->open.depth;
+/* Gives the union of the events' flags, or -1 if an op is out of range. */
+static int flags_among(OpEvents events, const OpPass *pass) {
+  int flags = 0;
+  for (size_t i = 0; i < events.count; i++) {
+    if ((size_t)events.op[i] >= pass->op_count) return -1;
+    flags |= pass->flags[events.op[i]];
+  }
+  return flags;
+}
+
+static int64_t stat_of(OpEvents events, int stat, size_t i) {
+  return events.stats[stat] ? events.stats[stat][i] : INT64_MIN;
+}
+
+static void add_kernel_costs(OpEvents events, OpPass *pass) {
+  if (!events.stats[FLOPS] && !events.stats[MODEL_FLOPS] && !events.stats[BYTES_ACCESSED]) return;
+  for (size_t i = 0; i < events.count; i++) {
+    if (!(pass->flags[events.op[i]] & KERNEL)) continue;
+    int64_t flops = stat_of(events, FLOPS, i), bytes = stat_of(events, BYTES_ACCESSED, i);
+    if (flops == INT64_MIN) flops = stat_of(events, MODEL_FLOPS, i);
+    if (flops > 0) pass->costs[events.op[i]].flops += (double)flops;
+    if (bytes > 0) pass->costs[events.op[i]].bytes_accessed += (double)bytes;
+  }
+}
+
+/* Sums and keeps the events from `i` on, for as long as each is the usual kind: it starts
+ * after the one before has ended, and lies inside the same enclosing op if there is one. */
+static size_t sum_usual_events(OpEvents events, size_t i, OpPass *pass) {
+  size_t depth = pass->state->depth, first = i;
   if (!depth) return i;
-  OpenEvent *top = pass->open.events + depth - 1, last = *top;
-  int64_t outer_end = depth > 1 ? top[-1].end : INT64_MAX, reached = pass->reached;
-  uint64_t inner_ps = 0, covered_ps = 0;
+  OpenEvent *top = pass->open + depth - 1;
+  const int64_t *chip_starts = events.stats[CHIP_START], *chip_times = events.stats[CHIP_DURATION];
+  const uint8_t *flags = pass->flags;
+  int64_t last_end = top->end, outer_end = depth > 1 ? top[-1].end : INT64_MAX;
+  uint64_t inner_ps = 0;
   OpSums *sums = pass->sums;
-  Kept kept = pass->kept, ici = pass->ici;
+  KeptEvent *kept = pass->kept + pass->state->kept;
   for (; i < events.count; i++) {
     int32_t op = events.op[i];
-    int64_t start = events.start[i], duration = events.duration[i];
-    uint64_t chip_start = (uint64_t)device_start[i], chip_duration = (uint64_t)device_duration[i];
-    int64_t end = (int64_t)((uint64_t)start + (uint64_t)duration);
-    int64_t chip_end = (int64_t)(chip_start + chip_duration);
-    if ((size_t)op >= events.op_count || (chip_start | chip_duration) >= MOST_PS) break;
-    if ((int64_t)chip_start < last.end || chip_end >= outer_end) break;
-    int64_t from = start > reached ? start : reached, until = end > from ? end : from;
-    if (until > next_mark) break;
-    covered_ps += (uint64_t)until - (uint64_t)from, reached = until;
+    int64_t start = chip_starts[i], duration = chip_times[i];
+    if ((uint64_t)(start | duration) >= MOST_PS) break;
+    if (start < last_end || start + duration >= outer_end) break;
     sums[op].occurrences++;
-    sums[op].self_ps += chip_duration, inner_ps += chip_duration;
-    if (chip_duration) last = (OpenEvent){op, (int64_t)chip_start, chip_end};
-    if (!flags[op]) continue;
-    int64_t row[ICI_EVENT_COLUMNS] = {op, start, duration, (int64_t)chip_start,
-                                      (int64_t)chip_duration};
-    keep(&kept, row, EVENT_COLUMNS);
-    if (flags[op] == KEEP_AS_ICI) keep(&ici, row, ICI_EVENT_COLUMNS);
+    sums[op].self_ps += (uint64_t)duration, inner_ps += (uint64_t)duration;
+    last_end = duration ? start + duration : last_end;
+    /* Writing every event is quicker than a branch that the CPU can't predict. */
+    *kept = (KeptEvent){op, events.start[i], events.duration[i], start, duration};
+    kept += flags[op] & KEEP;
   }
   if (depth > 1) sums[top[-1].op].self_ps -= inner_ps;
-  *top = last, *covered += covered_ps;
-  pass->reached = reached, pass->kept = kept, pass->ici = ici;
+  size_t last = i;
+  while (last > first && !chip_times[last - 1]) last--;
+  if (last > first) *top = (OpenEvent){events.op[last - 1], chip_starts[last - 1], last_end};
+  pass->state->kept = (uint64_t)(kept - pass->kept);
   return i;
 }
 
-size_t pass_ops(Events events, const int64_t *device_start, const int64_t *device_duration,
-                const uint8_t *flags, OpPass *pass) {
-  if (pass->kept.capacity - pass->kept.count < events.count) return 0;
-  if (pass->ici.capacity - pass->ici.count < events.count) return 0;
-  for (size_t i = 0;; i++) {
-    size_t next = first_mark_after(pass->marks, pass->mark_count, pass->reached);
-    int64_t next_mark = next < pass->mark_count ? pass->marks[next] : INT64_MAX;
-    i = pass_usual_events(events, i, device_start, device_duration, flags, next_mark, pass,
-                          pass->added + next);
-    if (i == events.count) return i;
-    /* Any other event goes through the general loops, alone. */
-    int64_t row[ICI_EVENT_COLUMNS] = {events.op[i], events.start[i], events.duration[i],
-                                      device_start[i], device_duration[i]};
-    if ((uint64_t)row[3] > MOST_PS || (uint64_t)row[4] > MOST_PS) row[3] = row[1], row[4] = row[2];
-    Events on_host = {events.op + i, row + 1, row + 2, 1, events.op_count};
-    Events on_chip = {events.op + i, row + 3, row + 4, 1, events.op_count};
-    if (!add_self_times(on_chip, &pass->open, pass->sums)) return i;
-    cover_events(on_host, NULL, pass->marks, pass->mark_count, pass->added, &pass->reached);
-    if (flags[row[0]]) keep(&pass->kept, row, EVENT_COLUMNS);
-    if (flags[row[0]] == KEEP_AS_ICI) keep(&pass->ici, row, ICI_EVENT_COLUMNS);
+static void sum_any_event(OpEvents events, size_t i, OpPass *pass) {
+  KeptEvent e = {events.op[i], events.start[i], events.duration[i], events.stats[CHIP_START][i],
+                 events.stats[CHIP_DURATION][i]};
+  if ((uint64_t)e.chip_start > MOST_PS || (uint64_t)e.chip_duration > MOST_PS)
+    e.chip_start = e.start, e.chip_duration = e.duration;
+  int64_t end = (int64_t)((uint64_t)e.chip_start + (uint64_t)e.chip_duration);
+  PassState *state = pass->state;
+  state->depth =
+      add_self_time((OpenEvent){e.op, e.chip_start, end}, pass->open, state->depth, pass->sums);
+  pass->sums[e.op].occurrences++;
+  if (pass->flags[e.op] & KEEP) pass->kept[state->kept++] = e;
+}
+
+static void add_busy_time(OpEvents events, OpPass *pass) {
+  PassState *state = pass->state;
+  Cover busy = state->busy;
+  size_t mark = state->marks_passed;
+  for (size_t i = 0; i < events.count;) {
+    for (; mark < pass->mark_count && pass->marks[mark] <= events.start[i]; mark++)
+      pass->before[mark] = (BeforeMark){covered_before(busy, pass->marks[mark]),
+                                        (int64_t)(state->events + i)};
+    int64_t next_mark = mark < pass->mark_count ? pass->marks[mark] : INT64_MAX;
+    do {
+      int64_t start = events.start[i];
+      cover(&busy, start, (int64_t)((uint64_t)start + (uint64_t)events.duration[i]));
+    } while (++i < events.count && events.start[i] < next_mark);
   }
+  state->busy = busy, state->marks_passed = mark, state->events += events.count;
+}
+
+static void pass_checked_ops(OpEvents events, OpPass *pass) {
+  if (!events.count) return;
+  if (!events.stats[CHIP_START] || !events.stats[CHIP_DURATION])
+    events.stats[CHIP_START] = events.start, events.stats[CHIP_DURATION] = events.duration;
+  for (size_t i = 0; (i = sum_usual_events(events, i, pass)) < events.count; i++)
+    sum_any_event(events, i, pass);
+  add_busy_time(events, pass);
+  add_kernel_costs(events, pass);
+  pass->state->latest_start = events.start[events.count - 1];
+}
+
+int pass_ops(OpEvents events, OpPass *pass) {
+  if (!has_room(pass, events.count) || flags_among(events, pass) < 0) return 0;
+  pass_checked_ops(events, pass);
+  return 1;
+}
+
+/* Whether the events are in order, with times of sensible sizes. A step back or a negative
+ * duration sets high bits, so this needs no comparison for each event. */
+static int are_orderly(OpEvents events, int64_t latest_start) {
+  uint64_t bits = (uint64_t)events.duration[0];
+  for (size_t i = 1; i < events.count; i++)
+    bits |= ((uint64_t)events.start[i] - (uint64_t)events.start[i - 1]) |
+            (uint64_t)events.duration[i] | ((uint64_t)events.start[i] + MOST_PS) >> 1;
+  bits |= ((uint64_t)events.start[0] + MOST_PS) >> 1;
+  return bits < MOST_PS && events.start[0] >= latest_start;
+}
+
+int offer_ops(void *self, EventColumns columns, Stats stats, size_t count) {
+  OpPass *pass = self;
+  OpEvents events = {columns.row, columns.start_ps, columns.duration_ps, {0}, count};
+  for (size_t stat = 0; stat < stats.count && stat < OP_STATS; stat++)
+    if (*columns.numbers_seen >> stat & 1) events.stats[stat] = stats.cells + stat * stats.capacity;
+  if (!has_room(pass, count) || !are_orderly(events, pass->state->latest_start)) return 0;
+  if (events.start[0] < pass->from_ps || events.start[count - 1] >= pass->until_ps) return 0;
+  if (flags_among(events, pass) & NO_PROGRAM) return 0; /* as -1 has too */
+  pass_checked_ops(events, pass);
+  return 1;
 }

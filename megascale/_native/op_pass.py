@@ -1,76 +1,132 @@
-"""The one pass over a core's ops: it sums them all, and keeps those that are not compute."""
+"""The first pass over a core's ops: it sums them all, and keeps those that may not be compute."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from megascale._common.arrays import Array, Columns
+from megascale._common.arrays import MISSING, Array
 from megascale._native import c_extension
-from megascale._native.cover import Coverage
-from megascale._native.scan import MOST_PS
-from megascale._native.self_time import SelfTimes
+from megascale._native.covered import covered_before
+from megascale._native.scan import ALL_TIME, MOST_PS, OutOfOrderError
+from megascale._native.self_time import self_times
 
-DROP, KEEP, KEEP_AS_ICI = range(3)
-_COLUMNS = ("op", "start_ps", "duration_ps", "device_start_ps", "device_duration_ps")
-
-
-class Kept:
-    """Columns of events that grow at their end."""
-
-    def __init__(self, columns: int, room: int):
-        self.cells, self.count = np.empty((columns, room), np.int64), 0
-
-    def make_room(self, more: int) -> None:
-        if self.count + more > self.cells.shape[1]:
-            old = self.cells[:, : self.count]
-            self.cells = np.empty((len(old), 2 * self.count + more), np.int64)
-            self.cells[:, : self.count] = old
-
-    def append(self, columns: list[Array], chosen: Array) -> None:
-        for cells, column in zip(self.cells, columns, strict=False):
-            cells[self.count : self.count + len(chosen)] = column[chosen]
-        self.count += len(chosen)
-
-    def columns(self) -> Columns:
-        return dict(zip(_COLUMNS, self.cells[:, : self.count], strict=False))
+# An op's flags. A kernel's events may each state their own cost. The scanner leaves events of an
+# op with no program to its caller, who must first work out which op they belong to.
+KEEP, KERNEL, NO_PROGRAM = 1, 2, 4
+KEPT_COLUMNS = ("op", "start_ps", "duration_ps", "chip_start_ps", "chip_duration_ps")
+_DEPTH, _KEPT, _MARKS_PASSED, _EVENTS, _BUSY, _REACHED, _LATEST_START = range(7)  # PassState
 
 
 class OpPass:
-    """Takes events in batches, in order of start. `room` is a guess at how many will be kept."""
+    """Takes events in order of start: from `add`, or straight from the C scanner, as its sink.
 
-    def __init__(self, marks_ps: Array, room: int):
-        self.self_times, self.busy = SelfTimes(), Coverage(marks_ps)
-        self.kept, self.ici = Kept(3, room), Kept(5, room)
+    `marks_ps` are sorted, and `room` is a guess at how many events will be kept.
+    """
+
+    def __init__(self, flags: Array, marks_ps: Array, room: int):
+        self.direct_ps = ALL_TIME  # the scanner passes on only events that start between these
+        self._marks, self._before = marks_ps, np.zeros((len(marks_ps), 2), np.int64)
+        self._sums, self._costs = np.zeros((0, 2), np.int64), np.zeros((0, 2))
+        self._open = np.empty((0, 3), np.int64)
+        self._kept = np.empty((room, len(KEPT_COLUMNS)), np.int64)
+        self._state = np.array([0, 0, 0, 0, 0, MISSING, MISSING], np.int64)
         self._c = c_extension()
+        self.set_flags(flags)
 
-    def add(self, events: list[Array], flags: Array) -> None:
-        """`events` are the five columns in _COLUMNS, and `flags` says which ops to keep.
+    def set_flags(self, flags: Array) -> None:
+        """`flags` has a value for each op, and may have more ops than it had before."""
+        self.flags = flags.astype(np.uint8)
+        self._sums, self._costs = (padded(t, len(flags)) for t in (self._sums, self._costs))
+
+    def sums(self) -> Array:
+        """A row of (occurrences, self time in ps) for each op, so far."""
+        return np.maximum(self._sums, 0)  # a clock that went back can take the same time twice
+
+    @property
+    def kernel_costs(self) -> Array:
+        """A row of (FLOPs, bytes accessed) for each op."""
+        return self._costs
+
+    @property
+    def kept(self) -> Array:
+        """A row of KEPT_COLUMNS for each kept event."""
+        return self._kept[: self._state[_KEPT]]
+
+    def before_marks(self) -> tuple[Array, Array]:
+        """The time in ops before each mark, and how many ops started before it."""
+        busy_ps, events = self._before.T.copy()
+        rest = slice(self._state[_MARKS_PASSED], None)
+        beyond = np.maximum(self._state[_REACHED], self._marks[rest]) - self._marks[rest]
+        busy_ps[rest], events[rest] = self._state[_BUSY] - beyond, self._state[_EVENTS]
+        return busy_ps, events
+
+    def buffers(self, events: int) -> tuple[object, ...]:
+        """What the C pass works on, with room for this many more events."""
+        self._kept = _with_room(self._kept, self._state[_KEPT], events)
+        self._open = _with_room(self._open, self._state[_DEPTH], events)
+        tables = (self.flags, self._sums, self._costs, self._marks, self._before)
+        return (self._state, *tables, self._open, self._kept, *self.direct_ps)
+
+    def add(self, op: Array, start: Array, duration: Array, stats: Sequence[Array]) -> None:
+        """`stats` are the chip's start and duration, then maybe FLOPs, model FLOPs and bytes.
 
         Self time goes by the chip's own clock where an event has it, as in XProf. The other times
         were fitted to the host's clock, which in real captures stretches some ops by 100 ms and
         shrinks others to nothing.
         """
-        self.self_times.make_room(len(flags))
-        self.kept.make_room(len(events[0]))
-        self.ici.make_room(len(events[0]))
-        if not self._c:
-            self._add_with_numpy(events, flags)
+        if not len(op):
             return
-        times, busy, kept, ici = self.self_times, self.busy, self.kept, self.ici
-        events = [np.ascontiguousarray(events[0], np.int32), *map(np.ascontiguousarray, events[1:])]
-        while len(events[0]):
-            times.make_depth()
-            state = np.array([times.depth, busy.reached, kept.count, ici.count], np.int64)
-            buffers = (times.open, times.totals, busy.marks, busy.added, kept.cells, ici.cells)
-            taken = self._c.pass_ops(*events, flags, state, *buffers)
-            times.depth, busy.reached, kept.count, ici.count = state.tolist()
-            if not taken:
-                raise ValueError("an op is out of range")
-            events = [column[taken:] for column in events]
+        if start[0] < self._state[_LATEST_START] or (start[1:] < start[:-1]).any():
+            raise OutOfOrderError
+        buffers = self.buffers(len(op))
+        if self._c:
+            times = np.stack([start, duration, *stats])
+            self._c.pass_ops(buffers, np.ascontiguousarray(op, np.int32), times)
+            return
+        self._sum_and_keep(op, start, duration, *stats[:2])
+        self._add_busy_time(start, start + duration)
+        if len(stats) > 2:
+            self._add_kernel_costs(op, *stats[2:])
+        self._state[_LATEST_START] = start[-1]
 
-    def _add_with_numpy(self, events: list[Array], flags: Array) -> None:
-        op, start, duration, *device = events
-        usable = (np.minimum(*device) >= 0) & (np.maximum(*device) <= MOST_PS)
-        device = [np.where(usable, device[0], start), np.where(usable, device[1], duration)]
-        self.self_times.add(op, *device)
-        self.busy.add(start, duration)
-        self.kept.append(events, np.flatnonzero(flags[op] != DROP))
-        self.ici.append([op, start, duration, *device], np.flatnonzero(flags[op] == KEEP_AS_ICI))
+    def _sum_and_keep(self, op: Array, start: Array, duration: Array, *chip: Array) -> None:
+        usable = (np.minimum(*chip) >= 0) & (np.maximum(*chip) <= MOST_PS)
+        chip_start, chip_duration = np.where(usable, chip, [start, duration])
+        stack = self._open[: self._state[_DEPTH]].tolist()
+        self._sums[:, 0] += np.bincount(op, minlength=len(self._sums))
+        self._sums[:, 1] += self_times(op, chip_start, chip_duration, stack, len(self._sums))
+        self._open[: len(stack)], self._state[_DEPTH] = np.reshape(stack, (-1, 3)), len(stack)
+        rows = np.stack([op, start, duration, chip_start, chip_duration], axis=1)
+        rows = rows[self.flags[op] & KEEP > 0]
+        self._kept[self._state[_KEPT] :][: len(rows)] = rows
+        self._state[_KEPT] += len(rows)
+
+    def _add_busy_time(self, start: Array, end: Array) -> None:
+        state = self._state
+        passed = slice(state[_MARKS_PASSED], np.searchsorted(self._marks, start[-1], side="right"))
+        marks, reached = self._marks[passed], state[_REACHED]
+        fresh_start, fresh_end = np.maximum(start, reached), np.maximum(end, reached)
+        fresh_ps = covered_before(fresh_start, fresh_end, np.append(marks, fresh_end.max()))
+        earlier_ps = state[_BUSY] - (np.maximum(reached, marks) - marks)
+        self._before[passed, 0] = earlier_ps + fresh_ps[:-1]
+        self._before[passed, 1] = state[_EVENTS] + np.searchsorted(start, marks)
+        state[_MARKS_PASSED], state[_REACHED] = passed.stop, fresh_end.max()
+        state[[_BUSY, _EVENTS]] += fresh_ps[-1], len(start)
+
+    def _add_kernel_costs(self, op: Array, flops: Array, model_flops: Array, size: Array) -> None:
+        costs = np.stack([np.where(flops == MISSING, model_flops, flops), size], axis=1)
+        kernels = self.flags[op] & KERNEL > 0
+        np.add.at(self._costs, op[kernels], np.maximum(costs[kernels], 0))
+
+
+def padded(table: Array, rows: int) -> Array:
+    """With rows of zeros added, up to `rows`."""
+    return np.concatenate([table, np.zeros((rows - len(table), table.shape[1]), table.dtype)])
+
+
+def _with_room(table: Array, used: int, more: int) -> Array:
+    if used + more <= len(table):
+        return table
+    larger = np.empty((2 * used + more, table.shape[1]), table.dtype)
+    larger[:used] = table[:used]
+    return larger

@@ -11,6 +11,7 @@ from megascale._common.arrays import Array
 from megascale._native import scanner_name
 
 BATCH_EVENTS = 1 << 15
+ALL_TIME = (-(2**63), 2**63 - 1)
 MOST_PS = 2**60  # 13 days: sums of two times stay inside int64
 
 
@@ -59,6 +60,12 @@ class Batch(NamedTuple):
     stats: Sequence[Cells | Array]  # an array for a stat that holds only integers
 
 
+class Sink(Protocol):
+    """Takes ordinary events inside the C scanner, so that they never reach Python."""
+
+    def buffers(self, events: int) -> tuple[object, ...]: ...
+
+
 class Wanted(NamedTuple):
     """An event with id `ids[i]` (sorted) gets `rows[i]`, and one with any other id `rows[-1]`."""
 
@@ -66,6 +73,7 @@ class Wanted(NamedTuple):
     rows: Array  # a negative one drops the event
     ends_ps: tuple[int, int]  # so does an end outside these
     stat_ids: Array
+    sink: Sink | None = None  # a scanner may give it some events, and yields all the others
 
 
 class Scanner(Protocol):

@@ -24,6 +24,7 @@ _c = importlib.import_module("megascale._native._scanner")
 _DONE, _MORE, _MALFORMED, _CUT_SHORT, _LATE_HEADER, _NOT_NUMBERS = 0, 1, -1, -2, -3, -4
 _BATCH_BYTES = 8 << 20
 _DIRECT_IDS = 1 << 20
+_MOST_REFUSALS = 2
 _ABSENT = np.broadcast_to(np.int64(MISSING), BATCH_EVENTS)
 
 
@@ -58,31 +59,33 @@ def metadata(data: Any, spans: Array, stat_ids: Array) -> tuple[Array, list[Cell
 
 
 def events(data: Any, lines: Array, wanted: Wanted, careful: bool) -> Iterator[Batch]:
-    ids, rows, ends_ps, stat_ids = wanted
+    ids, rows, ends_ps, stat_ids, sink = wanted
     small = (ids >= 0) & (ids < _DIRECT_IDS)
     direct = np.full(ids[small].max(initial=-1) + 1, rows[-1], np.int32)
     direct[ids[small]] = rows[:-1][small]
     row_map = (direct, ids, rows[:-1], int(rows[-1]), *ends_ps)
     cursors, line, status = lines.copy(), 0, _MORE if len(lines) else _DONE
     as_numbers = True  # much quicker, so it is tried until some stat is not an integer
-    while status == _MORE:
+    refusals = 0  # by the sink, in a row
+    while status in (_MORE, _NOT_NUMBERS):
         out = [np.empty(BATCH_EVENTS, kind) for kind in (np.int32, np.int64, np.int64)]
-        if as_numbers:  # the batch keeps these, where it copies the others
-            cells = np.empty((len(stat_ids), BATCH_EVENTS), np.int64)
-        first_line, position = line, int(cursors[line, 0])
+        shape = (BATCH_EVENTS,) if as_numbers else (3, BATCH_EVENTS)
+        cells = np.empty((len(stat_ids), *shape), np.int64)
+        # What a sink refuses comes back in small batches, so rest one that keeps refusing.
+        buffers = sink.buffers(BATCH_EVENTS) if sink and refusals < _MOST_REFUSALS else None
+        position, wants = int(cursors[line, 0]), (*row_map, stat_ids, as_numbers)
         status, count, line, seen = _c.events(
-            data, cursors, line, careful, _BATCH_BYTES, *row_map, stat_ids, as_numbers, *out, cells
+            data, cursors, line, careful, _BATCH_BYTES, *wants, *out, cells, buffers
         )
-        if status == _NOT_NUMBERS:
-            cursors[first_line:], cursors[first_line, 0] = lines[first_line:], position
-            as_numbers, line, status = False, first_line, _MORE
-            cells = np.empty((len(stat_ids), 3, BATCH_EVENTS), np.int64)
-            continue
-        _check(status)
-        row, start_ps, duration_ps = (column[:count] for column in out)
-        stats = _numbers(cells, count, seen) if as_numbers else _cells(data, cells, count)
+        if status != _NOT_NUMBERS:
+            _check(status)
         _release(data, position, int(cursors[min(line, len(lines) - 1), 0]))
-        yield Batch(row, start_ps, duration_ps, stats)
+        refusals = refusals + 1 if buffers and count else 0
+        if count:
+            row, start_ps, duration_ps = (column[:count] for column in out)
+            stats = _numbers(cells, count, seen) if as_numbers else _cells(data, cells, count)
+            yield Batch(row, start_ps, duration_ps, stats)
+        as_numbers = as_numbers and status != _NOT_NUMBERS
 
 
 def _numbers(cells: Array, count: int, seen: int) -> list[Array]:

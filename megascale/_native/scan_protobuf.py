@@ -61,7 +61,7 @@ def metadata(data: Any, spans: Array, stat_ids: Array) -> tuple[Array, list[Cell
 
 
 def events(data: Any, lines: Array, wanted: Wanted, careful: bool) -> Iterator[Batch]:
-    ids, rows, ends_ps, stat_ids = wanted
+    ids, rows, ends_ps, stat_ids, _ = wanted
     row_of, other = dict(zip(ids.tolist(), rows.tolist(), strict=False)), int(rows[-1])
     kept = (
         (row, signed(timestamp_ps + event.offset_ps), event)

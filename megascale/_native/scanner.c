@@ -4,7 +4,7 @@
 
 enum { VARINT = 0, FIXED64 = 1, DELIMITED = 2, GROUP_START = 3, GROUP_END = 4, FIXED32 = 5 };
 enum { MOST_GROUP_DEPTH = 64, STAT_UINT64 = 3, STAT_INT64 = 4, STAT_TEXT = 5 };
-enum { MOST_NUMBERS = 16 };
+enum { MOST_NUMBERS = 16, SINK_EVENTS = 256 };
 
 #define TAG(number, wire_type) ((number) << 3 | (wire_type))
 #define TRY(call)                          \
@@ -36,7 +36,7 @@ INLINE ScanStatus open_span(Bytes in, int64_t start, int64_t end, Reader *r) {
 
 INLINE size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
-/* Joins the seven-bit pieces of a varint whose other bits are cleared. It takes words or Pairs. */
+/* Joins the seven-bit pieces of a varint whose other bits are cleared. */
 #define JOIN_PIECES(x)                                                        \
   do {                                                                        \
     (x) -= ((x) & 0x7f007f007f007f00u) >> 1;                                  \
@@ -292,11 +292,15 @@ static ScanStatus read_event_stats(Bytes in, Reader r, Stats stats, size_t row) 
   return SCAN_DONE;
 }
 
+static void mark_absent(int64_t *column, size_t count) {
+  for (size_t i = 0; i < count; i++) column[i] = INT64_MIN;
+}
+
 /* A stat's column is filled with "absent" when the stat is first met. */
 static int64_t *number_column(Stats stats, uint32_t *seen, size_t slot) {
   int64_t *column = stats.cells + slot * stats.capacity;
   if (!(*seen >> slot & 1)) {
-    for (size_t i = 0; i < stats.capacity; i++) column[i] = INT64_MIN;
+    mark_absent(column, stats.capacity);
     *seen |= 1u << slot;
   }
   return column;
@@ -372,13 +376,24 @@ INLINE ScanStatus read_event(Bytes in, Reader event, uint64_t timestamp_ps, int 
 #include "layouts.h"
 #endif
 
+/* Returns 0 if the sink refuses the events. Otherwise the columns are empty again. */
+static int offer(const Sink *sink, EventColumns out, Stats stats, size_t *written) {
+  if (*written && !sink->take(sink->self, out, stats, *written)) return 0;
+  for (size_t slot = 0; slot < stats.count; slot++)
+    if (*out.numbers_seen >> slot & 1) mark_absent(stats.cells + slot * stats.capacity, *written);
+  *written = 0;
+  return 1;
+}
+
 ScanStatus scan_events(Bytes in, int64_t *lines, size_t line_count, size_t *line, int whole,
-                       size_t budget, RowMap map, Stats stats, EventColumns out, size_t *count) {
-  size_t written = 0, used = 0;
-  *count = 0;
+                       size_t budget, RowMap map, Stats stats, EventColumns out,
+                       const Sink *sink, size_t *written) {
+  size_t used = 0, capacity = sink ? smaller(stats.capacity, SINK_EVENTS) : stats.capacity;
+  *written = 0;
   if (out.numbers_seen && stats.count > MOST_NUMBERS) return SCAN_NOT_NUMBERS;
 #if WORDS_ARE_QUICK
   Layout layouts[LAYOUT_COUNT];
+  ReadKnown *read_known_events = quickest_reader();
   size_t lessons = 0;
   for (size_t i = 0; i < LAYOUT_COUNT; i++) forget(&layouts[i]);
 #endif
@@ -389,10 +404,10 @@ ScanStatus scan_events(Bytes in, int64_t *lines, size_t line_count, size_t *line
     TRY(open_span(in, span[0], span[1], &r));
     while (r.at < r.end) {
       const uint8_t *before = r.at;
+      span[0] = r.at - in.data;
       PREFETCH(r.limit - r.at > 1024 ? r.at + 1024 : r.at);
-      if (written == stats.capacity || used > budget) {
-        span[0] = r.at - in.data, *count = written;
-        return SCAN_MORE;
+      if (*written == capacity || used > budget) {
+        if (!sink || !offer(sink, out, stats, written) || used > budget) return SCAN_MORE;
       }
 #if WORDS_ARE_QUICK
       /* Learning costs more than reading, so give up on events whose layouts keep changing. */
@@ -400,8 +415,8 @@ ScanStatus scan_events(Bytes in, int64_t *lines, size_t line_count, size_t *line
           lessons < 64 + used / 1024) {
         size_t room = smaller((size_t)(r.limit - r.at) - LAYOUT_ROOM, (size_t)(r.end - r.at));
         const uint8_t *until = r.at + smaller(room, budget - used);
-        r.at = read_known_events(r.at, until, r.end, timestamp_ps, layouts, &map, stats.capacity,
-                                 out, &written);
+        r.at = read_known_events(r.at, until, r.end, timestamp_ps, layouts, &map, capacity, out,
+                                 written);
         used += (size_t)(r.at - before);
         if (r.at > before) continue;
         Layout *layout = &layouts[layout_number(r.at)];
@@ -412,7 +427,7 @@ ScanStatus scan_events(Bytes in, int64_t *lines, size_t line_count, size_t *line
       TRY(read_varint(&r, &tag));
       if (tag == TAG(4, DELIMITED)) {
         TRY(read_delimited(&r, &event));
-        TRY(read_event(in, event, timestamp_ps, whole, map, stats, out, &written));
+        TRY(read_event(in, event, timestamp_ps, whole, map, stats, out, written));
       } else if (!whole && (tag == TAG(2, DELIMITED) || tag == TAG(3, VARINT))) {
         return SCAN_LATE_HEADER;
       } else {
@@ -422,7 +437,7 @@ ScanStatus scan_events(Bytes in, int64_t *lines, size_t line_count, size_t *line
     }
     span[0] = span[1];
   }
-  *count = written;
+  if (sink) offer(sink, out, stats, written);
   return SCAN_DONE;
 }
 

@@ -12,7 +12,7 @@ typedef enum {
   SCAN_MALFORMED = -1,
   SCAN_CUT_SHORT = -2,
   SCAN_LATE_HEADER = -3, /* a line's name or timestamp follows its events */
-  SCAN_NOT_NUMBERS = -4, /* the stats were wanted as integers, and can't be given so */
+  SCAN_NOT_NUMBERS = -4, /* the next event's stats can't be given as integers, as wanted */
 } ScanStatus;
 
 typedef struct {
@@ -50,6 +50,13 @@ typedef struct {
   uint32_t *numbers_seen;
 } EventColumns;
 
+/* Takes events a few hundred at a time, while they are still in the CPU's nearest cache. It is for
+ * a scan with `numbers_seen`. `take` returns 0 to refuse them, and the scan then returns them. */
+typedef struct {
+  int (*take)(void *self, EventColumns columns, Stats stats, size_t count);
+  void *self;
+} Sink;
+
 /* Lists a message's length-delimited fields as (number, start, end). Advances *position. */
 ScanStatus scan_fields(Bytes in, int64_t *position, int64_t end, int64_t *out, size_t capacity,
                        size_t *count);
@@ -63,9 +70,11 @@ ScanStatus scan_line_header(Bytes in, int64_t start, int64_t end, int whole, int
 ScanStatus scan_metadata(Bytes in, const int64_t *spans, int64_t *keys, Stats stats);
 
 /* Reads the events of lines given as (position, end, timestamp in ps), from *line on. Advances
- * *line and its position. Returns after `budget` bytes or `stats.capacity` events. */
+ * *line and its position. Returns after `budget` bytes or `stats.capacity` events. `sink` may be
+ * NULL, and what it takes is not counted. */
 ScanStatus scan_events(Bytes in, int64_t *lines, size_t line_count, size_t *line, int whole,
-                       size_t budget, RowMap map, Stats stats, EventColumns out, size_t *count);
+                       size_t budget, RowMap map, Stats stats, EventColumns out,
+                       const Sink *sink, size_t *count);
 
 /* Copies `count` spans end to end. */
 ScanStatus scan_gather(Bytes in, const int64_t *starts, const int64_t *sizes, size_t count,

@@ -60,17 +60,50 @@ static PyObject *metadata(PyObject *self, PyObject *args) {
   return finish(v, COUNT, sized, PyLong_FromLong(status));
 }
 
+enum { PASS_BUFFERS = 8 };
+
+/* From what `OpPass.buffers` gives. If it returns 0 it has raised, and holds no buffer. */
+static int open_pass(PyObject *buffers, Py_buffer v[PASS_BUFFERS], OpPass *pass) {
+  enum { STATE, FLAGS, SUMS, COSTS, MARKS, BEFORE, OPEN, KEPT };
+  long long from_ps, until_ps;
+  if (!PyArg_ParseTuple(buffers, "w*y*w*w*y*w*w*w*LL", &v[STATE], &v[FLAGS], &v[SUMS], &v[COSTS],
+                        &v[MARKS], &v[BEFORE], &v[OPEN], &v[KEPT], &from_ps, &until_ps))
+    return 0;
+  *pass = (OpPass){
+      .state = v[STATE].buf,
+      .flags = v[FLAGS].buf, .sums = v[SUMS].buf, .costs = v[COSTS].buf,
+      .op_count = ITEMS(v[FLAGS], uint8_t),
+      .marks = v[MARKS].buf, .before = v[BEFORE].buf, .mark_count = ITEMS(v[MARKS], int64_t),
+      .open = v[OPEN].buf, .open_capacity = ITEMS(v[OPEN], OpenEvent),
+      .kept = v[KEPT].buf, .kept_capacity = ITEMS(v[KEPT], KeptEvent),
+      .from_ps = from_ps, .until_ps = until_ps,
+  };
+  int sized = ITEMS(v[STATE], PassState) == 1 && ITEMS(v[SUMS], OpSums) == pass->op_count &&
+              ITEMS(v[COSTS], KernelCost) == pass->op_count &&
+              ITEMS(v[BEFORE], BeforeMark) == pass->mark_count &&
+              pass->state->depth <= pass->open_capacity && pass->state->kept <= pass->kept_capacity;
+  for (size_t i = 0; sized && i < pass->state->depth; i++)
+    sized = (uint64_t)pass->open[i].op < pass->op_count;
+  if (!sized) finish(v, PASS_BUFFERS, 0, NULL);
+  return sized;
+}
+
 static PyObject *events(PyObject *self, PyObject *args) {
   enum { DATA, LINES, DIRECT, IDS, ROWS, STAT_IDS, ROW, START, DURATION, CELLS, COUNT };
-  Py_buffer v[COUNT];
+  Py_buffer v[COUNT + PASS_BUFFERS];
+  PyObject *sink_buffers;
   Py_ssize_t first_line, budget;
   int whole, other, as_numbers;
   long long from_ps, until_ps;
-  if (!PyArg_ParseTuple(args, "y*w*npny*y*y*iLLy*pw*w*w*w*", &v[DATA], &v[LINES], &first_line,
+  if (!PyArg_ParseTuple(args, "y*w*npny*y*y*iLLy*pw*w*w*w*O", &v[DATA], &v[LINES], &first_line,
                         &whole, &budget, &v[DIRECT], &v[IDS], &v[ROWS], &other, &from_ps,
                         &until_ps, &v[STAT_IDS], &as_numbers, &v[ROW], &v[START], &v[DURATION],
-                        &v[CELLS]))
+                        &v[CELLS], &sink_buffers))
     return NULL;
+  OpPass pass;
+  Sink sink = {offer_ops, &pass};
+  int has_sink = as_numbers && sink_buffers != Py_None;
+  if (has_sink && !open_pass(sink_buffers, v + COUNT, &pass)) return finish(v, COUNT, 1, NULL);
   RowMap map = {v[DIRECT].buf, ITEMS(v[DIRECT], int32_t), v[IDS].buf, v[ROWS].buf,
                 ITEMS(v[IDS], int64_t), other, from_ps, until_ps};
   Stats stats = {v[STAT_IDS].buf, ITEMS(v[STAT_IDS], int64_t), v[CELLS].buf,
@@ -86,9 +119,9 @@ static PyObject *events(PyObject *self, PyObject *args) {
   Py_BEGIN_ALLOW_THREADS;
   if (sized)
     status = scan_events(BYTES(v[DATA]), v[LINES].buf, ITEMS(v[LINES], int64_t) / 3, &line, whole,
-                         (size_t)budget, map, stats, out, &count);
+                         (size_t)budget, map, stats, out, has_sink ? &sink : NULL, &count);
   Py_END_ALLOW_THREADS;
-  return finish(v, COUNT, sized,
+  return finish(v, COUNT + has_sink * PASS_BUFFERS, sized,
                 Py_BuildValue("innI", status, (Py_ssize_t)count, (Py_ssize_t)line, seen));
 }
 
@@ -118,144 +151,56 @@ static PyObject *highway_hash(PyObject *self, PyObject *args) {
   return finish(v, COUNT, sized, PyLong_FromUnsignedLongLong(hash));
 }
 
-/* From the buffers of ops, starts and durations, which are the first three arguments. */
-static int as_events(Py_buffer *v, size_t op_count, Events *events) {
-  *events = (Events){v[0].buf, v[1].buf, v[2].buf, ITEMS(v[1], int64_t), op_count};
-  return ITEMS(v[0], int32_t) == events->count && ITEMS(v[2], int64_t) == events->count;
-}
-
-static PyObject *choose(PyObject *self, PyObject *args) {
-  enum { OPS, WANTED, CHOSEN, COUNT };
+static PyObject *ops(PyObject *self, PyObject *args) {
+  enum { OPS = PASS_BUFFERS, TIMES, COUNT };
   Py_buffer v[COUNT];
-  if (!PyArg_ParseTuple(args, "y*y*w*", &v[OPS], &v[WANTED], &v[CHOSEN])) return NULL;
-  Events events = {v[OPS].buf, NULL, NULL, ITEMS(v[OPS], int32_t), ITEMS(v[WANTED], uint8_t)};
-  int64_t count = -1;
+  PyObject *buffers;
+  OpPass pass;
+  if (!PyArg_ParseTuple(args, "Oy*y*", &buffers, &v[OPS], &v[TIMES])) return NULL;
+  if (!open_pass(buffers, v, &pass)) return finish(v + OPS, 2, 1, NULL);
+  /* The times are rows of one array: the starts, the durations, and then the first few stats. */
+  const int64_t *times = v[TIMES].buf;
+  size_t count = ITEMS(v[OPS], int32_t), rows = count ? ITEMS(v[TIMES], int64_t) / count : 0;
+  int sized = rows >= 2 && rows <= 2 + OP_STATS;
+  OpEvents events = {v[OPS].buf, times, sized ? times + count : NULL, {0}, count};
+  for (size_t row = 2; sized && row < rows; row++) events.stats[row - 2] = times + row * count;
   Py_BEGIN_ALLOW_THREADS;
-  if (ITEMS(v[CHOSEN], int64_t) >= events.count)
-    count = choose_events(events, v[WANTED].buf, v[CHOSEN].buf);
+  sized = sized && pass_ops(events, &pass);
   Py_END_ALLOW_THREADS;
-  return finish(v, COUNT, count >= 0, PyLong_FromLongLong(count));
+  return finish(v, COUNT, sized, Py_NewRef(Py_None));
 }
 
-static PyObject *cover(PyObject *self, PyObject *args) {
-  enum { OPS, STARTS, DURATIONS, WANTED, MARKS, ADDED, COUNT };
+static PyObject *collectives(PyObject *self, PyObject *args) {
+  enum { EVENTS, KINDS, MARKS, DROPPED, LISTED, AT_MARKS, DCN_TOTALS, OPEN_DCN };
+  enum { ICI_TOTALS = OPEN_DCN + 1, OPEN_ICI, DCN, ICI, COUNT };
   Py_buffer v[COUNT];
-  long long before;
-  if (!PyArg_ParseTuple(args, "z*y*y*z*y*w*L", &v[OPS], &v[STARTS], &v[DURATIONS], &v[WANTED],
-                        &v[MARKS], &v[ADDED], &before))
+  long long stretches, stalled_ps;
+  if (!PyArg_ParseTuple(args, "y*y*y*y*y*w*w*w*w*w*w*w*LL", &v[EVENTS], &v[KINDS], &v[MARKS],
+                        &v[DROPPED], &v[LISTED], &v[AT_MARKS], &v[DCN_TOTALS], &v[OPEN_DCN],
+                        &v[ICI_TOTALS], &v[OPEN_ICI], &v[DCN], &v[ICI], &stretches, &stalled_ps))
     return NULL;
-  Events events;
-  size_t marks = ITEMS(v[MARKS], int64_t);
-  int has_ops = as_events(v, ITEMS(v[WANTED], uint8_t), &events);
-  int sized = (has_ops || !v[WANTED].buf) && v[STARTS].len == v[DURATIONS].len &&
-              ITEMS(v[ADDED], int64_t) == marks + 1;
-  int64_t reached = before;
-  Py_BEGIN_ALLOW_THREADS;
-  sized =
-      sized && !cover_events(events, v[WANTED].buf, v[MARKS].buf, marks, v[ADDED].buf, &reached);
-  Py_END_ALLOW_THREADS;
-  return finish(v, COUNT, sized, PyLong_FromLongLong(reached));
-}
-
-static int is_sound(OpenEvents open, size_t op_count) {
-  if (open.depth > open.capacity) return 0;
-  for (size_t i = 0; i < open.depth; i++)
-    if ((uint64_t)open.events[i].op >= op_count) return 0;
-  return 1;
-}
-
-static PyObject *self_times(PyObject *self, PyObject *args) {
-  enum { OPS, STARTS, DURATIONS, OPEN, SUMS, COUNT };
-  Py_buffer v[COUNT];
-  Py_ssize_t depth;
-  if (!PyArg_ParseTuple(args, "y*y*y*w*nw*", &v[OPS], &v[STARTS], &v[DURATIONS], &v[OPEN], &depth,
-                        &v[SUMS]))
-    return NULL;
-  Events events;
-  OpenEvents open = {v[OPEN].buf, ITEMS(v[OPEN], OpenEvent), (size_t)depth};
-  int sized = as_events(v, ITEMS(v[SUMS], OpSums), &events) && is_sound(open, events.op_count);
-  size_t taken = 0;
-  Py_BEGIN_ALLOW_THREADS;
-  if (sized) taken = add_self_times(events, &open, v[SUMS].buf);
-  Py_END_ALLOW_THREADS;
-  return finish(v, COUNT, sized, Py_BuildValue("nn", (Py_ssize_t)taken, (Py_ssize_t)open.depth));
-}
-
-static PyObject *pass(PyObject *self, PyObject *args) {
-  enum { OPS, STARTS, DURATIONS, CHIP_STARTS, CHIP_DURATIONS, FLAGS, STATE };
-  enum { OPEN = STATE + 1, SUMS, MARKS, ADDED, KEPT, ICI, COUNT };
-  Py_buffer v[COUNT];
-  if (!PyArg_ParseTuple(args, "y*y*y*y*y*y*w*w*w*y*w*w*w*", &v[OPS], &v[STARTS], &v[DURATIONS],
-                        &v[CHIP_STARTS], &v[CHIP_DURATIONS], &v[FLAGS], &v[STATE], &v[OPEN],
-                        &v[SUMS], &v[MARKS], &v[ADDED], &v[KEPT], &v[ICI]))
-    return NULL;
-  if (ITEMS(v[STATE], int64_t) != 4) return finish(v, COUNT, 0, NULL);
-  int64_t *state = v[STATE].buf; /* the depth, the time reached, and the two counts */
-  OpPass p = {
-      .open = {v[OPEN].buf, ITEMS(v[OPEN], OpenEvent), (size_t)state[0]},
-      .sums = v[SUMS].buf,
-      .marks = v[MARKS].buf,
-      .mark_count = ITEMS(v[MARKS], int64_t),
-      .added = v[ADDED].buf,
-      .reached = state[1],
-      .kept = {v[KEPT].buf, ITEMS(v[KEPT], int64_t) / EVENT_COLUMNS, (size_t)state[2]},
-      .ici = {v[ICI].buf, ITEMS(v[ICI], int64_t) / ICI_EVENT_COLUMNS, (size_t)state[3]},
+  CollectivePass pass = {
+      .kinds = v[KINDS].buf, .op_count = ITEMS(v[KINDS], OpKind),
+      .marks = v[MARKS].buf, .at_marks = v[AT_MARKS].buf, .mark_count = ITEMS(v[MARKS], int64_t),
+      .dropped = v[DROPPED].buf, .dropped_count = ITEMS(v[DROPPED], Span),
+      .listed = v[LISTED].buf, .listed_count = ITEMS(v[LISTED], Span),
+      .stretches = (uint64_t)stretches, .stalled_ps = stalled_ps,
+      .dcn_totals = v[DCN_TOTALS].buf, .open_transfers = v[OPEN_DCN].buf,
+      .collective_count = ITEMS(v[DCN_TOTALS], DcnTotals),
+      .ici_totals = v[ICI_TOTALS].buf, .open_ici = v[OPEN_ICI].buf,
+      .ici_count = ITEMS(v[ICI_TOTALS], IciTotals),
+      .dcn = v[DCN].buf, .dcn_capacity = ITEMS(v[DCN], DcnOccurrence),
+      .ici = v[ICI].buf, .ici_capacity = ITEMS(v[ICI], IciOccurrence),
   };
-  Events events;
-  int sized = as_events(v, ITEMS(v[FLAGS], uint8_t), &events) &&
-              v[CHIP_STARTS].len == v[STARTS].len && v[CHIP_DURATIONS].len == v[STARTS].len &&
-              ITEMS(v[SUMS], OpSums) >= events.op_count && is_sound(p.open, events.op_count) &&
-              ITEMS(v[ADDED], int64_t) == p.mark_count + 1 && p.kept.count <= p.kept.capacity &&
-              p.ici.count <= p.ici.capacity;
-  size_t taken = 0;
+  int sized = ITEMS(v[AT_MARKS], AtMark) == pass.mark_count &&
+              ITEMS(v[OPEN_DCN], OpenTransfer) == pass.collective_count &&
+              ITEMS(v[OPEN_ICI], OpenIci) == pass.ici_count;
   Py_BEGIN_ALLOW_THREADS;
-  if (sized) taken = pass_ops(events, v[CHIP_STARTS].buf, v[CHIP_DURATIONS].buf, v[FLAGS].buf, &p);
+  sized = sized && pass_collectives(v[EVENTS].buf, ITEMS(v[EVENTS], KeptEvent), &pass);
   Py_END_ALLOW_THREADS;
-  state[0] = (int64_t)p.open.depth, state[1] = p.reached;
-  state[2] = (int64_t)p.kept.count, state[3] = (int64_t)p.ici.count;
-  return finish(v, COUNT, sized, PyLong_FromSize_t(taken));
-}
-
-/* From the buffers of state, next rows and cells, which are the last three arguments. */
-static int as_occurrences(Py_buffer *v, size_t columns, Occurrences *out) {
-  *out = (Occurrences){v[2].buf, v[1].buf, v[0].buf, ITEMS(v[2], int64_t) / columns,
-                       ITEMS(v[1], int64_t)};
-  return ITEMS(v[0], int64_t) == PAIRING_STATE * out->collective_count;
-}
-
-static PyObject *transfers(PyObject *self, PyObject *args) {
-  enum { OPS, STARTS, DURATIONS, ROLES, STATE, NEXT, CELLS, COUNT };
-  Py_buffer v[COUNT];
-  long long stalled_ps;
-  if (!PyArg_ParseTuple(args, "y*y*y*Ly*w*w*w*", &v[OPS], &v[STARTS], &v[DURATIONS], &stalled_ps,
-                        &v[ROLES], &v[STATE], &v[NEXT], &v[CELLS]))
-    return NULL;
-  Events events;
-  Occurrences out;
-  int64_t edges = -1;
-  Py_BEGIN_ALLOW_THREADS;
-  if (as_events(v, ITEMS(v[ROLES], OpRole), &events) &&
-      as_occurrences(v + STATE, DCN_COLUMNS, &out))
-    edges = pair_transfers(events, v[ROLES].buf, stalled_ps, out);
-  Py_END_ALLOW_THREADS;
-  return finish(v, COUNT, edges >= 0, PyLong_FromLongLong(edges));
-}
-
-static PyObject *ici(PyObject *self, PyObject *args) {
-  enum { OPS, STARTS, DURATIONS, ENDS, ROLES, STATE, NEXT, CELLS, COUNT };
-  Py_buffer v[COUNT];
-  if (!PyArg_ParseTuple(args, "y*y*y*y*y*w*w*w*", &v[OPS], &v[STARTS], &v[DURATIONS], &v[ENDS],
-                        &v[ROLES], &v[STATE], &v[NEXT], &v[CELLS]))
-    return NULL;
-  Events events;
-  Occurrences out;
-  int64_t status = -1;
-  Py_BEGIN_ALLOW_THREADS;
-  if (as_events(v, ITEMS(v[ROLES], OpRole), &events) && v[ENDS].len == v[STARTS].len &&
-      as_occurrences(v + STATE, ICI_COLUMNS, &out))
-    status = pair_ici(events, v[ENDS].buf, v[ROLES].buf, out);
-  Py_END_ALLOW_THREADS;
-  return finish(v, COUNT, status >= 0, PyLong_FromLongLong(status));
+  return finish(v, COUNT, sized,
+                Py_BuildValue("nnn", (Py_ssize_t)pass.dcn_rows, (Py_ssize_t)pass.ici_rows,
+                              (Py_ssize_t)pass.unfinished));
 }
 
 static PyMethodDef methods[] = {
@@ -265,12 +210,8 @@ static PyMethodDef methods[] = {
     {"events", events, METH_VARARGS, NULL},
     {"gather", gather, METH_VARARGS, NULL},
     {"highway_hash", highway_hash, METH_VARARGS, NULL},
-    {"choose", choose, METH_VARARGS, NULL},
-    {"cover", cover, METH_VARARGS, NULL},
-    {"self_times", self_times, METH_VARARGS, NULL},
-    {"pass_ops", pass, METH_VARARGS, NULL},
-    {"pair_transfers", transfers, METH_VARARGS, NULL},
-    {"pair_ici", ici, METH_VARARGS, NULL},
+    {"pass_ops", ops, METH_VARARGS, NULL},
+    {"pass_collectives", collectives, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

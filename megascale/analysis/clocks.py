@@ -16,10 +16,10 @@ import numpy as np
 
 from megascale._common import arrays
 from megascale._common.arrays import Array
+from megascale._native.pairing import STALLED_PS
 from megascale.analysis.dcn.network import Network
 from megascale.analysis.job import Job
 from megascale.model import topology
-from megascale.summary.occurrences import STALLED_PS
 
 _MOST_ANCHORS = 500
 _KEY_NS = 2**52  # longer than any capture, so that key and time sort as one number

@@ -20,6 +20,7 @@ from megascale.model.work import MERGED_COMPUTE
 from megascale.read import trace as names
 from megascale.read.trace import Events, Plane, Stat, Trace, Values
 from megascale.summary import op_kinds, transfers
+from megascale.summary.collective_times import time_core
 from megascale.summary.core import CoreOps, scan_core
 from megascale.summary.host_ops import join_ops
 from megascale.summary.modules import Modules
@@ -80,7 +81,7 @@ def _stored_ops(
     if version:
         ops = read_stored_ops(trace.file, str(facts.get(names.SHRUNK_OPS_STAT, "")))
     else:
-        busy = {number: core for number, core in cores.items() if len(core.work)}
+        busy = {n: time_core(core, (0, 0), 0) for n, core in cores.items() if len(core.work)}
         ops = join_ops(trace.cores(), busy, modules)
     stored = store_ops(ops, keep.anonymize)
     return {names.SHRINK_STAT: names.SHRINK_VERSION, names.SHRUNK_OPS_STAT: stored}
@@ -101,7 +102,8 @@ def _core(plane: Plane, core: CoreOps, keep: Keep, window: tuple[int, int]) -> P
     run_ids = np.array([out.event_id(name) for name in run_names], np.int64)
     counts = {name: values.number for name, values in runs.stats.items()}
     out.line(names.MODULES_LINE, run_ids[runs.row], runs.start_ps, runs.duration_ps, counts)
-    kept = core.events.take(np.flatnonzero(core.kinds.part[core.events.row] != op_kinds.COMPUTE))
+    kept = core.events
+    kept = kept.take(np.flatnonzero(core.kinds.part[kept.row] != op_kinds.COMPUTE))
     ids = np.zeros(len(core.kinds.part), np.int64)
     for kind in np.flatnonzero(core.kinds.part != op_kinds.COMPUTE).tolist():
         ids[kind] = _describe(out, core, kind, keep.anonymize)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from megascale._common.arrays import Array, running_total
-from megascale._native.cover import Coverage
+from megascale._native import covered
 
 
 def merge(start: Array, end: Array) -> tuple[Array, Array]:
@@ -26,10 +26,7 @@ def length(start: Array, end: Array) -> int:
 
 def covered_before(start: Array, end: Array, marks: Array) -> Array:
     """How much of the time before each mark lies in the union."""
-    coverage = Coverage(marks)
-    start, end = merge(start, end)
-    coverage.add(start, end - start)
-    return coverage.before
+    return covered.covered_before(*merge(start, end), marks)
 
 
 def covered_within(start: Array, end: Array, span_start: Array, span_end: Array) -> Array:

@@ -12,11 +12,11 @@ from typing import Any, BinaryIO, TypeVar, cast
 from megascale._common import remote, streams
 from megascale._common.errors import InputError
 from megascale._common.text import decode
-from megascale._native.scan import MalformedError
+from megascale._native.scan import MalformedError, OutOfOrderError
 from megascale.model.problems import Problem
 from megascale.read import errors, riegeli
 from megascale.read.json_trace import read_json_trace
-from megascale.read.trace import OutOfOrderError, Trace
+from megascale.read.trace import Trace
 from megascale.read.xplane import read_xspace
 
 T = TypeVar("T")

@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from megascale._common import arrays, kernels
 from megascale._common.arrays import MISSING, Array
+from megascale._native.scan import ALL_TIME as ALL_TIME
 from megascale._native.scan import MOST_PS as MOST_PS
-from megascale._native.scan import OutOfOrderError, signed
+from megascale._native.scan import Sink, signed
 from megascale.model.problems import Problem
 
 OPS_LINE = "XLA Ops"
@@ -32,7 +33,6 @@ SHRUNK_OPS_STAT = "megascale_ops"  # of a fixture: the sums for each op, in plac
 SHRUNK_RUN_STAT = "megascale_run_ops"  # of a fixture's run: how many ops it had
 PEAK_FLOPS_STAT = "peak_teraflops_per_second"
 PEAK_HBM_STAT = "peak_hbm_bw_gigabytes_per_second"
-ALL_TIME = (-(2**63), 2**63 - 1)
 CORE_PLANE = re.compile(r"/device:TPU:([0-9]{1,6})")
 ACTION_STATS = ("buffer_sizes", "network_transport_latency_us", "action_duration_ns")
 TRANSPORT_STATS = (
@@ -82,11 +82,6 @@ class Values:
     def has_text(self) -> bool:
         data = self.text.buffers()[2]
         return data is not None and data.size > 0
-
-    @property
-    def is_absent(self) -> bool:
-        """True if the scanner saw no event with this stat. False tells nothing."""
-        return self.number.strides == (0,)
 
     def take(self, index: Array) -> "Values":
         if not self.has_text:
@@ -155,9 +150,9 @@ class Events:
             self.row.take(index), self.start_ps.take(index), self.duration_ps.take(index), stats
         )
 
-    def within(self, window_ps: tuple[int, int] | None) -> "Events":
-        """Those that start in the window, or all if there is none."""
-        if window_ps is None:
+    def within(self, window_ps: tuple[int, int]) -> "Events":
+        """Those that start in the window."""
+        if window_ps == ALL_TIME:
             return self
         first, end = window_ps
         return self.take(np.flatnonzero((self.start_ps >= first) & (self.start_ps < end)))
@@ -218,17 +213,17 @@ class Plane(ABC):
         """Stretches of a core's time whose records were damaged."""
         return []
 
-    def ordered_batches(self, line: str, stats: Sequence[str] = ()) -> Iterator[Events]:
-        """In order of start. Files are nearly always written so, and then nothing is held."""
+    def ordered_batches(self, line: str, stats: Sequence[str], sink: Sink) -> Iterator[Events]:
+        """The line's events, less any that `sink` took straight from the scanner.
+
+        Files are nearly always in order of start, so only a `careful` plane holds them to sort.
+        """
         if self.careful:
-            yield from filter(len, [self.events(line, stats=stats).in_order()])
-            return
-        latest = MISSING
-        for batch in filter(len, self.batches(line, stats=stats)):
-            if batch.start_ps[0] < latest or (batch.start_ps[1:] < batch.start_ps[:-1]).any():
-                raise OutOfOrderError
-            latest = batch.start_ps[-1]
-            yield batch
+            return iter([self.events(line, stats=stats).in_order()])
+        return self._batches_past(sink, line, stats)
+
+    def _batches_past(self, sink: Sink, line: str, stats: Sequence[str]) -> Iterator[Events]:
+        return self.batches(line, stats=stats)
 
 
 class MergedPlane(Plane):

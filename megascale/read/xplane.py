@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from megascale._common import arrays
 from megascale._common.arrays import MISSING, Array
 from megascale._native import xspace
-from megascale._native.scan import Cells, LineHeader, MalformedError, Wanted, scanner, signed
+from megascale._native.scan import Cells, LineHeader, MalformedError, Sink, Wanted, scanner, signed
 from megascale.model.problems import Problem
 from megascale.read.errors import cut_short, unusable
 from megascale.read.trace import (
@@ -147,6 +147,7 @@ class _XPlane(Plane):
         keep: Array | None = None,
         stats: Sequence[str] = (),
         ends_ps: tuple[int, int] = ALL_TIME,
+        sink: Sink | None = None,
     ) -> Iterator[Events]:
         ids, cells, place = self._event_entries
         rows = np.append(place, len(cells[0].kind)).astype(np.int32)
@@ -158,16 +159,17 @@ class _XPlane(Plane):
             if line is None or header.name.decode(errors="replace") == line
         ]
         spans = np.array(lines, np.int64).reshape(-1, 3)
-        wanted = Wanted(ids, rows, ends_ps, self._stat_ids(stats))
+        wanted = Wanted(ids, rows, ends_ps, self._stat_ids(stats), sink)
         for b in self._scanner.events(self._data, spans, wanted, self._whole_headers):
-            if not len(b.row):
-                continue
             if max(-int(b.start_ps.min()), b.start_ps.max(), b.duration_ps.max()) > MOST_PS:
                 raise MalformedError
             if b.duration_ps.min() < 0:
                 np.maximum(b.duration_ps, 0, out=b.duration_ps)
             values = {name: self._values(c) for name, c in zip(stats, b.stats, strict=True)}
             yield Events(b.row, b.start_ps, b.duration_ps, values)
+
+    def _batches_past(self, sink: Sink, line: str, stats: Sequence[str]) -> Iterator[Events]:
+        return self.batches(line, stats=stats, sink=sink)
 
     def _timestamp_ps(self, timestamp_ns: int) -> int:
         return signed((timestamp_ns - self.origin_ns * (timestamp_ns > _EPOCH_NS)) * 1000)

@@ -5,7 +5,7 @@ import numpy as np
 from megascale._common import arrays
 from megascale._common.arrays import Columns
 from megascale.model.summary import Between
-from megascale.read.trace import Events, Plane
+from megascale.read.trace import ALL_TIME, Events, Plane
 
 _MOST_SAMPLED_OPS = 400_000
 _MOST_MODULES = 8
@@ -14,33 +14,35 @@ _CONTAINERS = r"^(?:while|conditional|call|host .*)$"  # they enclose others, or
 
 
 class OpSample:
-    def __init__(self) -> None:
-        self._windows = np.zeros((0, 2), np.int64)
+    def __init__(self, plane: Plane, runs: Events):
+        """It takes the second run of each of the largest modules: the first may be clipped."""
+        self._plane, self._room = plane, _MOST_SAMPLED_OPS
         self._batches: list[Events] = []
-        self._room = _MOST_SAMPLED_OPS
-
-    def choose(self, runs: Events) -> None:
-        """The second run of each of the largest modules: the first may be clipped."""
         by_module = sorted(
             arrays.groups(runs.row).values(), key=lambda r: -runs.duration_ps[r].sum()
         )
         chosen = sorted(rows[min(1, len(rows) - 1)] for rows in by_module[:_MOST_MODULES])
-        self._windows = np.stack([runs.start_ps[chosen], runs.end_ps[chosen]], axis=1)
+        self.windows = np.stack([runs.start_ps[chosen], runs.end_ps[chosen]], axis=1)
+
+    def next_needed_ps(self, after_ps: int) -> int:
+        """`add` has had the events up to `after_ps`. It needs none from there to this time."""
+        open_starts = self.windows[self.windows[:, 1] > after_ps, 0]
+        return int(open_starts.min(initial=ALL_TIME[1])) if self._room > 0 else ALL_TIME[1]
 
     def add(self, batch: Events) -> None:
-        for first, last in np.searchsorted(batch.start_ps, self._windows).tolist():
+        for first, last in np.searchsorted(batch.start_ps, self.windows).tolist():
             if last > first and self._room > 0:
                 self._batches.append(batch.take(np.arange(first, last)))
                 self._room -= last - first
 
-    def between(self, plane: Plane, found: Columns) -> list[Between]:
+    def between(self, found: Columns) -> list[Between]:
         """For each collective, its longest ops, and one unnamed row for the rest."""
         if not self._batches or not len(found["start_ps"]):
             return []
-        metadata, events = plane.metadata, Events.concat(self._batches).in_order()
-        window = np.maximum(np.searchsorted(self._windows[:, 0], found["start_ps"], "right") - 1, 0)
-        inside = (found["start_ps"] >= self._windows[window, 0]) & (
-            found["wait_ps"] <= np.minimum(self._windows[window, 1], events.start_ps[-1])
+        metadata, events = self._plane.metadata, Events.concat(self._batches).in_order()
+        window = np.maximum(np.searchsorted(self.windows[:, 0], found["start_ps"], "right") - 1, 0)
+        inside = (found["start_ps"] >= self.windows[window, 0]) & (
+            found["wait_ps"] <= np.minimum(self.windows[window, 1], events.start_ps[-1])
         )
         chosen = np.flatnonzero(inside)
         chosen = chosen[arrays.run_starts(found["collective"][chosen])]
@@ -58,7 +60,7 @@ class OpSample:
             top = [op for op in np.argsort(-total)[:_OPS_SHOWN].tolist() if counts[op]]
             for op in top:
                 if op not in described:
-                    described[op] = _describe(plane, int(rows[op]))
+                    described[op] = _describe(self._plane, int(rows[op]))
                 result.append(Between(collective, *described[op], int(counts[op]), int(total[op])))
             rest = (int(counts.sum() - counts[top].sum()), int(total.sum() - total[top].sum()))
             result.append(Between(collective, "", "", "", *rest))

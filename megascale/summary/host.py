@@ -28,16 +28,16 @@ from megascale.read.trace import (
     Stat,
     Trace,
 )
-from megascale.summary.core import CoreSummary, reduce_core
+from megascale.summary.collective_times import CoreSummary, expected_occurrences, time_core
+from megascale.summary.core import CoreOps, scan_core
 from megascale.summary.host_ops import HostOps, join_ops
-from megascale.summary.ici_times import in_stretches, sampled_stretches
+from megascale.summary.ici_times import sampled_stretches
 from megascale.summary.modules import Modules
 from megascale.summary.stored_ops import of_first_format, read_stored_ops
 from megascale.summary.transfers import expected_transfers, host_events, recorded_transfers
-from megascale.summary.window import detail_window_ps
+from megascale.summary.window import Window, detail_window_ps, inside
 
 T = TypeVar("T")
-Window = tuple[int, int]  # its start and end, in ps
 
 
 def reduce_host(
@@ -51,8 +51,8 @@ def reduce_host(
         recorded = pool.submit(recorded_transfers, trace) if early else None
         first = next(iter(planes), None)
         each = pool.map if threads > 1 else map
-        reduced = each(lambda n: (n, reduce_core(planes[n], modules, n == first)), planes)
-        cores, window = _trimmed(reduced, len(planes), expected_transfers(trace), most_rows)
+        scanned = each(lambda n: (n, scan_core(planes[n], modules, n == first)), planes)
+        cores, window = _timed(scanned, len(planes), expected_transfers(trace), most_rows)
     if not cores:
         raise no_tpu_ops(trace)
     stats = planes[next(iter(cores))].stats()
@@ -89,41 +89,38 @@ def reduce_host(
     window = window or detail_window_ps(
         tables["runs"], summary.programs, rows + arrays.rows_of(found.transfers), 2 * most_rows
     )
-    if window:
-        for name in ("occurrences", "transfers"):
-            tables[name] = _inside(tables[name], window)
+    for name in ("occurrences", "transfers"):
+        tables[name] = inside(tables[name], window)
     summary.detail_window_ps = window
     return summary
 
 
-def _trimmed(
-    reduced: Iterator[tuple[int, CoreSummary]], count: int, transfers: float, most_rows: int
+def _timed(
+    scanned: Iterator[tuple[int, CoreOps]], count: int, transfers: float, most_rows: int
 ) -> tuple[dict[int, CoreSummary], Window | None]:
-    """The cores that ran ops. Each drops the detail that won't be kept before the next is read.
+    """The cores that ran ops. Each drops its events before the next is read.
 
-    The first of them stands for all `count` cores in choosing what to keep.
+    The first of them stands for all `count` cores in choosing what detail to keep.
     """
     cores: dict[int, CoreSummary] = {}
     window, stretches = None, 0
-    for number, core in reduced:
-        scanned, tables = core.scanned, core.tables
-        if not len(scanned.work):
+    for number, core in scanned:
+        if not len(core.work):
             continue
         if not cores:
-            rows = transfers + count * arrays.rows_of(tables["occurrences"])
-            runs = tables["runs"] | {"core": np.zeros(len(scanned.runs), np.int32)}
-            window = detail_window_ps(runs, scanned.programs, rows, most_rows)
-            stretches = sampled_stretches(scanned.ici_occurrences)
-        if window:
-            tables["occurrences"] = _inside(tables["occurrences"], window)
-        scanned.ici_occurrences = in_stretches(scanned.ici_occurrences, stretches)
-        cores[number] = core
+            dcn_rows, ici_rows = expected_occurrences(core)
+            rows = transfers + count * dcn_rows
+            window = detail_window_ps(_run_columns(core), core.programs, rows, most_rows)
+            stretches = sampled_stretches(ici_rows, core.span_ps)
+        cores[number] = time_core(core, window, stretches)
+        core.kept, core.sample = core.kept[:0].copy(), None
     return cores, window
 
 
-def _inside(table: Columns, window: Window) -> Columns:
-    inside = (table["start_ps"] >= window[0]) & (table["end_ps"] <= window[1])
-    return arrays.select(table, np.flatnonzero(inside))
+def _run_columns(core: CoreOps) -> Columns:
+    runs = core.runs
+    times = {"start_ps": runs.start_ps, "duration_ps": runs.duration_ps}
+    return times | {"core": np.zeros(len(runs), np.int32), "program": runs.row}
 
 
 def _ops(
@@ -136,7 +133,7 @@ def _ops(
     if version not in (None, 1):
         cause = f"this fixture has format {version}, and this release reads up to {SHRINK_VERSION}"
         raise InputError(trace.file, cause, "Upgrade megascale.", "newer_format")
-    ops = join_ops(trace.cores(), {n: core.scanned for n, core in cores.items()}, modules)
+    ops = join_ops(trace.cores(), cores, modules)
     if version is None:
         return ops, False
     message = (

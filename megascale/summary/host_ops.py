@@ -19,6 +19,7 @@ from megascale.model.tables.schema import as_views
 from megascale.model.tables.summary import SUMMARY
 from megascale.model.work import MERGED_COMPUTE, NOT_COMPUTE, compute_work
 from megascale.read.trace import COST_STATS, Plane, Values
+from megascale.summary.collective_times import CoreSummary
 from megascale.summary.core import CoreOps
 from megascale.summary.ici_times import join_ici
 from megascale.summary.modules import ModuleFacts, Modules
@@ -39,11 +40,11 @@ class HostOps:
 
 
 def join_ops(
-    planes: Mapping[int, Plane], cores: Mapping[int, CoreOps], modules: Modules
+    planes: Mapping[int, Plane], cores: Mapping[int, CoreSummary], modules: Modules
 ) -> HostOps:
-    catalog, tables = _all_ops(planes, cores, modules)
+    catalog, tables = _all_ops(planes, {n: core.scanned for n, core in cores.items()}, modules)
     ici_ops, tables["ici"] = join_ici(
-        {number: core.kinds.ici_ops for number, core in cores.items()},
+        {number: core.scanned.kinds.ici_ops for number, core in cores.items()},
         {number: core.ici_totals for number, core in cores.items()},
         {number: core.ici_occurrences for number, core in cores.items()},
     )

@@ -1,4 +1,4 @@
-"""Time each in-slice (ICI) collective: how long it held a core, was in flight, and waited."""
+"""Join the cores' times of in-slice (ICI) collectives, and find how long each waited for a peer."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,57 +6,26 @@ import numpy as np
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
-from megascale._native import pairing
 from megascale.model.summary import IciOp
 from megascale.model.tables.schema import as_views
 from megascale.model.tables.summary import SUMMARY
 
-_ROLES = {
-    "": pairing.SYNCHRONOUS,
-    "start": pairing.START,
-    "update": pairing.UPDATE,
-    "done": pairing.DONE,
-}
 _CLOCK_SKEW_PS = 10_000_000  # a host's chips agree within a few microseconds
 _MOST_MATCHED, _STRETCHES = 20_000, 8  # occurrences of one core, and in about how many pieces
 _TIME_BITS = 44  # of a sort key that holds a collective and a time in ns: 4.9 hours
 
 
-def ici_occurrences(ops: Sequence[IciOp], events: Columns) -> Columns:
-    """A row for each time that a core ran a whole collective, by collective and then time.
-
-    `events` are the core's ICI ops in order. In both tables, `op` is a place in `ops`; a
-    collective goes by the op that starts it.
-    """
-    place = {op.key: index for index, op in enumerate(ops)}
-    found = pairing.pair_ici(
-        events["op"],
-        events["device_start_ps"],
-        events["device_duration_ps"],
-        events["start_ps"] + events["duration_ps"],
-        role=np.array([_ROLES[op.phase] for op in ops], np.int64),
-        collective=np.array([place[op.module, op.program_id, op.start_op] for op in ops], np.int64),
-    )
-    found["op"] = found.pop("collective")
-    return found
-
-
-def sampled_stretches(found: Columns) -> int:
+def sampled_stretches(occurrences: int, span_ps: int) -> int:
     """Choose stretches of time in which to match a long capture's occurrences across cores.
 
     Each is a power of two long, and one in every few is taken. So a time is in one if it has none
     of the returned bits. With few occurrences that is 0, which takes them all.
     """
-    ends = found["end_ps"]
-    if len(ends) <= _MOST_MATCHED:
+    if occurrences <= _MOST_MATCHED:
         return 0
-    length_bits = (int(np.ptp(ends)) * _MOST_MATCHED // len(ends) // _STRETCHES).bit_length()
-    every = 1 << (len(ends) // _MOST_MATCHED).bit_length()
+    length_bits = (span_ps * _MOST_MATCHED // occurrences // _STRETCHES).bit_length()
+    every = 1 << (occurrences // _MOST_MATCHED).bit_length()
     return (every - 1) << length_bits
-
-
-def in_stretches(found: Columns, stretches: int) -> Columns:
-    return arrays.select(found, np.flatnonzero(found["end_ps"] & stretches == 0))
 
 
 def _late_times(cores: Mapping[int, Columns]) -> dict[int, Array]:
@@ -93,19 +62,6 @@ def _late_times(cores: Mapping[int, Columns]) -> dict[int, Array]:
     }
 
 
-def ici_totals(ops: Sequence[IciOp], events: Columns, found: Columns) -> Columns:
-    """A row for each op, from the core's events and the occurrences found among them."""
-    starts = arrays.run_starts(found["op"])
-    own = found["op"][starts]
-    sums = {"whole": np.diff(starts, append=len(found["op"]))}
-    sums |= {name: np.add.reduceat(found[name], starts) for name in ("exposed_ps", "in_flight_ps")}
-    return {
-        **{name: _sums(own, values, len(ops)) for name, values in sums.items()},
-        "occurrences": np.bincount(events["op"], minlength=len(ops)),
-        "total_ps": _sums(events["op"], events["duration_ps"], len(ops)),
-    }
-
-
 def join_ici(
     ops: Mapping[int, Sequence[IciOp]], totals: Mapping[int, Columns], found: Mapping[int, Columns]
 ) -> tuple[list[IciOp], Columns]:
@@ -124,16 +80,12 @@ def join_ici(
             "matched": late[core] >= 0,
             "late_ps": np.maximum(late[core], 0),
         }
-        sums = {name: _sums(own["op"], v, len(ops[core])) for name, v in summed.items()}
+        sums = {name: arrays.sums_by(own["op"], v, len(ops[core])) for name, v in summed.items()}
         # Continuous profiling lists an op once in each record, so a core may have it twice.
         distinct, row = np.unique(codes[core], return_inverse=True)
-        sums = {name: _sums(row, v, len(distinct)) for name, v in (sums | totals[core]).items()}
+        sums = {
+            name: arrays.sums_by(row, v, len(distinct)) for name, v in (sums | totals[core]).items()
+        }
         sums |= {"op": distinct, "core": np.full(len(distinct), core)}
         parts.append(as_views(SUMMARY["ici"], sums))
     return list(described.values()), arrays.concat(parts)
-
-
-def _sums(code: Array, values: Array, size: int) -> Array:
-    total = np.zeros(size, np.int64)
-    np.add.at(total, code, values.astype(np.int64, copy=False))
-    return total

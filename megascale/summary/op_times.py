@@ -1,14 +1,14 @@
 """Sum the self time of every op on one core, as its events go by."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from megascale._common.arrays import MISSING, Array, Columns
-from megascale._native.choose import choose
-from megascale._native.op_pass import OpPass
+from megascale._common.arrays import Array, Columns
+from megascale._native.op_pass import OpPass, padded
 from megascale.model.collective import Program
-from megascale.read.trace import COST_STATS, DEVICE_TIME_STATS, Events, Plane, exactly
+from megascale.read.trace import ALL_TIME, Events
 from megascale.summary.runs import OpNumbers
 
 
@@ -24,56 +24,38 @@ class OpTimes:
 
 
 class OpTimer:
-    def __init__(
-        self,
-        plane: Plane,
-        programs: list[Program],
-        runs: Events,
-        numbers: OpNumbers,
-        op_pass: OpPass,
-    ):
-        self._programs, self._runs, self._numbers = programs, runs, numbers
-        self._pass, self._times = op_pass, op_pass.self_times
+    def __init__(self, programs: list[Program], runs: Events, numbers: OpNumbers, op_pass: OpPass):
+        self._programs, self._runs, self._numbers, self._pass = programs, runs, numbers, op_pass
         # The capture's ends may cut its first and its last run, so sums are noted between them.
-        self._marks = runs.start_ps[[1, -1]].tolist() if len(runs) > 1 else []
+        self._marks: list[int] = runs.start_ps[[1, -1]].tolist() if len(runs) > 1 else []
         self._at_marks: list[Array] = []
-        self._is_kernel = plane.metadata["hlo_category"].matching(exactly("custom-call"))
-        self._kernel_costs = np.zeros((0, 2))
-        # The stats that `add` needs with each event.
-        self.stats = (*DEVICE_TIME_STATS, *(COST_STATS if self._is_kernel.any() else ()))
 
-    def add(self, batch: Events, op: Array, flags: Array) -> None:
-        """`op` is from OpNumbers, and `flags` is as OpPass takes it."""
-        device = (batch.stats[name].integers() for name in DEVICE_TIME_STATS)
-        events = [op, batch.start_ps, batch.duration_ps, *device]
+    def next_needed_ps(self) -> int:
+        """The first event from this time on must come through `add`."""
+        return self._marks[0] if self._marks else ALL_TIME[1]
+
+    def add(self, op: Array, start: Array, duration: Array, stats: Sequence[Array]) -> None:
+        """As `OpPass.add`. `op` is from OpNumbers."""
+
+        def add_some(own: slice) -> None:
+            self._pass.add(op[own], start[own], duration[own], [stat[own] for stat in stats])
+
         first = 0
-        while self._marks and self._marks[0] <= batch.start_ps[-1]:
-            last = int(np.searchsorted(batch.start_ps, self._marks.pop(0)))
-            self._pass.add([column[first:last] for column in events], flags)
-            self._at_marks.append(self._times.sums(len(self._numbers)))
+        while self._marks and self._marks[0] <= start[-1]:
+            last = max(int(np.searchsorted(start, self._marks.pop(0))), first)
+            add_some(slice(first, last))
+            self._at_marks.append(self._pass.sums())
             first = last
-        self._pass.add([column[first:] for column in events], flags)
-        if "flops" in batch.stats and not all(batch.stats[name].is_absent for name in COST_STATS):
-            self._add_kernel_costs(batch, op)
-
-    def _add_kernel_costs(self, batch: Events, op: Array) -> None:
-        """In newer captures each of a kernel's events states what that call cost."""
-        kernels = choose(batch.row, self._is_kernel)
-        flops, model_flops, size = (batch.stats[name].integers()[kernels] for name in COST_STATS)
-        costs = np.stack([np.where(flops == MISSING, model_flops, flops), size], axis=1)
-        if (costs > 0).any():
-            self._kernel_costs = _padded(self._kernel_costs, len(self._numbers))
-            np.add.at(self._kernel_costs, op[kernels], np.maximum(costs, 0))
+        add_some(slice(first, None))
 
     def result(self) -> OpTimes:
-        count = len(self._numbers)
-        total = self._times.sums(count)
+        total = self._pass.sums()
         ran = np.flatnonzero(total[:, 0])
         rows, programs, program = self._numbers.describe(ran)
         # A mark that no op came after has seen every op.
-        first, but_last = (_padded(s, count)[ran] for s in [*self._at_marks, total, total][:2])
+        first, but_last = (padded(s, len(total))[ran] for s in [*self._at_marks, total, total][:2])
         in_run = self._in_a_whole_run(programs, program, first, but_last, total[ran])
-        costs = _padded(self._kernel_costs, count)[ran]
+        costs = self._pass.kernel_costs[ran]
         sums = {
             "occurrences": total[ran, 0],
             "self_ps": total[ran, 1],
@@ -102,7 +84,3 @@ class OpTimer:
         at_an_end = np.where(use_last, total - but_last, first)
         inner = (but_last - first) / np.maximum(inner_runs, 1)
         return np.maximum(np.where(inner_runs > 0, inner, at_an_end), 0)
-
-
-def _padded(sums: Array, rows: int) -> Array:
-    return sums if len(sums) == rows else np.pad(sums, ((0, rows - len(sums)), (0, 0)))

@@ -3,7 +3,6 @@
 import numpy as np
 
 from megascale._common.arrays import MISSING, Array
-from megascale._native.choose import choose
 from megascale._native.scan import signed
 from megascale.model.collective import Program
 from megascale.read.trace import MODULES_LINE, SHRUNK_RUN_STAT, Events, Plane
@@ -25,15 +24,6 @@ def read_runs(plane: Plane) -> tuple[list[Program], Events]:
     codes = {program: code for code, program in enumerate(dict.fromkeys(found))}
     runs.row = np.array([codes[program] for program in found], np.int64)[place]
     return list(codes), runs
-
-
-def count_ops(runs: Events, starts_ps: Array, counts: Array) -> None:
-    """Add to each run's count the ops that start in it. `starts_ps` is in order, and not empty."""
-    first, last = np.searchsorted(runs.start_ps, starts_ps[[0, -1]], side="right")
-    near = slice(max(first - 1, 0), last)
-    start = runs.start_ps[near]
-    counts[near] += np.searchsorted(starts_ps, start + runs.duration_ps[near])
-    counts[near] -= np.searchsorted(starts_ps, start)
 
 
 class OpNumbers:
@@ -59,7 +49,7 @@ class OpNumbers:
         return len(self._ids) + len(self._pairs)
 
     def of(self, events: Events) -> Array:
-        others = choose(events.row, self._lacks_program)
+        others = np.flatnonzero(self._lacks_program.take(events.row))
         if not len(others):
             return events.row
         run = np.searchsorted(self._run_starts, events.start_ps[others], side="right")

@@ -8,14 +8,23 @@ from megascale._common import arrays
 from megascale._common.arrays import Columns
 from megascale.model.collective import Program
 
+Window = tuple[int, int]  # its start and end, in ps
 _FEWEST_RUNS = 5
 # Of the rows allowed. A table is worth its memory when it is whole; a sample need not be large.
 _SAMPLE_SHARE = 1 / 3
 
 
+def inside(table: Columns, window: Window | None) -> Columns:
+    """The rows that lie wholly in the window, or all if there is none."""
+    if not window:
+        return table
+    wanted = (table["start_ps"] >= window[0]) & (table["end_ps"] <= window[1])
+    return arrays.select(table, np.flatnonzero(wanted))
+
+
 def detail_window_ps(
     runs: Columns, programs: Sequence[Program], rows: float, most_rows: int
-) -> tuple[int, int] | None:
+) -> Window | None:
     """Some runs from the middle, where hosts are likeliest to overlap. None if all will fit."""
     if rows <= most_rows or not len(runs["core"]):
         return None

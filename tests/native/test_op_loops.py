@@ -1,4 +1,4 @@
-"""Each C loop over a core's ops gives what its NumPy twin does."""
+"""Each C pass over a core's ops gives what its NumPy twin does."""
 
 import numpy as np
 import pytest
@@ -6,9 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from megascale._native import scanner_name
-from megascale._native.choose import choose
-from megascale._native.cover import Coverage
-from megascale._native.op_pass import DROP, KEEP, KEEP_AS_ICI, OpPass
+from megascale._native.collective_pass import KIND_COLUMNS, Request, time_collectives
+from megascale._native.op_pass import KEEP, KERNEL, OpPass
 from megascale._native.pairing import (
     DONE,
     RECV,
@@ -19,95 +18,137 @@ from megascale._native.pairing import (
     START,
     SYNCHRONOUS,
     UPDATE,
-    pair_ici,
-    pair_transfers,
 )
+from megascale._native.scan import OutOfOrderError
 from megascale.model import intervals
 
-# Two collectives of four ops each, a callback, and a compute op.
-DCN_ROLE = np.array([SEND, RECV, SEND_DONE, RECV_DONE] * 2 + [SEND, -1])
-DCN_COLLECTIVE = np.array([1] * 4 + [0] * 4 + [-1, -1])
-# Two asynchronous collectives, two synchronous ones, and two other ops.
-ICI_ROLE = np.array([START, UPDATE, DONE] * 2 + [SYNCHRONOUS] * 2 + [-1] * 2)
-ICI_COLLECTIVE = np.array([2, 2, 2, 0, 0, 0, 1, 3, -1, -1])
+ABSENT = -(2**63)
+# Two DCN collectives of four ops each, a callback, two asynchronous ICI collectives, a synchronous
+# one, and a compute op.
+KINDS = [
+    *(
+        (0, role, collective, 100 + collective, -1, -1, -1)
+        for collective in (1, 0)
+        for role in (SEND, RECV, SEND_DONE, RECV_DONE)
+    ),
+    (1, SEND, -1, -1, -1, -1, -1),
+    *((2, -1, -1, -1, 3 + i, role, 3) for i, role in enumerate((START, UPDATE, DONE))),
+    *((2, -1, -1, -1, i, role, 0) for i, role in enumerate((START, DONE))),
+    (2, -1, -1, -1, 2, SYNCHRONOUS, 2),
+    (3, -1, -1, -1, -1, -1, -1),
+]
 
 times = st.sampled_from([0, 1, 7, STALLED_PS, STALLED_PS + 1, 10**9])
-events = st.lists(st.tuples(st.integers(0, 9), times, times), max_size=40)
+instants = st.lists(times, max_size=6).map(lambda gaps: np.cumsum(np.array(gaps, np.int64)))
+spans = instants.map(lambda edges: edges[: len(edges) // 2 * 2].reshape(-1, 2))
 
 
-def everything(scanner, rows, wanted, marks):
+def request(marks=(), dropped=(), listed=(), stretches=0, kinds=KINDS):
+    columns = dict(zip(KIND_COLUMNS, np.array(kinds).T, strict=True))
+    pairs = (np.array(own, np.int64).reshape(-1, 2) for own in (dropped, listed))
+    return Request(columns, 2, 6, np.array(marks, np.int64), *pairs, stretches)
+
+
+def timed(scanner, rows, wanted):
     op, gap, duration = np.array(rows, np.int64).reshape(-1, 3).T
     start = np.cumsum(gap)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MEGASCALE_SCANNER", scanner)
         assert scanner_name() == scanner
-        transfers, unfinished = pair_transfers(op, start, duration, DCN_ROLE, DCN_COLLECTIVE)
-        ici = pair_ici(op, start, duration, start + 3, ICI_ROLE, ICI_COLLECTIVE)
-        coverage = Coverage(np.array(marks, np.int64))
-        coverage.add_ops(op, start, duration, np.array(wanted))
-        return (
-            [{name: column.tolist() for name, column in t.items()} for t in (transfers, ici)],
-            unfinished,
-            coverage.before.tolist(),
-            choose(op, np.array(wanted)).tolist(),
+        *tables, unfinished = time_collectives(
+            np.stack([op, start, duration, start + 3, duration * 2], axis=1), wanted
         )
-
-
-@settings(max_examples=300, deadline=None, derandomize=True)
-@given(events, st.lists(st.booleans(), min_size=10, max_size=10), st.lists(times, max_size=4))
-def test_the_twins_agree(rows, wanted, marks):
-    assert everything("C", rows, wanted, marks) == everything("protobuf", rows, wanted, marks)
-
-
-def passed(scanner, rows, flags, marks, batch):
-    op, gap, duration, drift, stretch = np.array(rows, np.int64).reshape(-1, 5).T
-    start = np.cumsum(gap)
-    columns = [op, start, duration, start + drift, duration + stretch]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MEGASCALE_SCANNER", scanner)
-        found = OpPass(np.array(marks, np.int64), room=0)
-    for first in range(0, len(op), batch):
-        found.add([column[first : first + batch] for column in columns], np.array(flags, np.uint8))
-    kept = [column.tolist() for own in (found.kept, found.ici) for column in own.columns().values()]
-    return found.self_times.sums(len(flags)).tolist(), found.busy.before.tolist(), kept
-
-
-off_clock = st.sampled_from([0, 0, 0, 0, 2, -3, -(2**62), 2**61])
-lengths = st.integers(0, 6) | st.just(60)
+    return [{name: column.tolist() for name, column in t.items()} for t in tables], unfinished
 
 
 @settings(max_examples=400, deadline=None, derandomize=True)
 @given(
-    st.lists(st.tuples(st.integers(0, 2), st.integers(0, 8), lengths, off_clock, off_clock)),
-    st.permutations([DROP, KEEP, KEEP_AS_ICI]),
+    st.lists(st.tuples(st.integers(0, len(KINDS) - 1), times, times), min_size=10, max_size=60),
+    instants,
+    spans,
+    spans | st.just([(0, 2**62)]),
+    st.sampled_from([0, 1, 6]),
+)
+def test_the_second_pass_agrees_with_its_twin(rows, marks, dropped, listed, stretches):
+    wanted = request(marks, dropped, listed, stretches)
+    assert timed("C", rows, wanted) == timed("protobuf", rows, wanted)
+
+
+@pytest.mark.parametrize("scanner", ["C", "protobuf"])
+def test_totals_count_what_is_not_listed_but_not_what_touches_a_drop(scanner):
+    rows = [(0, 10, 1), (3, 10, 5)] * 3  # sends at 10, 30 and 50, each done 15 later
+    (_, totals, listed, *_), _ = timed(scanner, rows, request([], [(64, 70)], [(30, 60)]))
+    assert (totals["occurrences"], totals["observed_ps"]) == ([0, 2], [0, 30])
+    assert listed["start_ps"] == [30]
+
+
+def test_a_number_with_no_row_in_its_table_is_refused():
+    with pytest.raises(ValueError, match="out of range"):
+        timed("C", [(-1, 0, 1)], request())
+    for kind in [(0, SEND, 2, 0, -1, -1, -1), (2, -1, -1, 0, 6, 0, 0), (2, -1, -1, 0, 0, 0, -1)]:
+        with pytest.raises(ValueError, match="out of range"):
+            timed("C", [(0, 0, 1)], request(kinds=[kind]))
+
+
+def op_pass(scanner, flags, marks):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MEGASCALE_SCANNER", scanner)
+        return OpPass(np.array(flags), np.unique(np.array(marks, np.int64)), room=0)
+
+
+def passed(scanner, rows, flags, marks, batch):
+    op, gap, duration, drift, stretch, *costs = np.array(rows, np.int64).reshape(-1, 8).T
+    start, found = np.cumsum(gap), op_pass(scanner, flags, marks)
+    stats = [start + drift, duration + stretch, *costs]
+    for first in range(0, len(op), batch):
+        own = slice(first, first + batch)
+        found.add(op[own], start[own], duration[own], [stat[own] for stat in stats])
+    results = (found.sums(), *found.before_marks(), found.kept, found.kernel_costs)
+    return [result.tolist() for result in results]
+
+
+off_clock = st.sampled_from([0, 0, 0, 0, 2, -3, -(2**62), 2**61])
+lengths = st.integers(0, 6) | st.just(60)
+costs = [st.sampled_from([ABSENT, -1, 5, 900])] * 3
+
+
+@settings(max_examples=400, deadline=None, derandomize=True)
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 2), st.integers(0, 8), lengths, off_clock, off_clock, *costs)
+    ),
+    st.permutations([0, KEEP, KERNEL]),
     st.lists(st.integers(-1, 80), max_size=5),
     st.integers(1, 30),
 )
-def test_the_one_pass_gives_what_its_separate_steps_do(rows, flags, marks, batch):
-    assert passed("C", rows, flags, marks, batch) == passed("protobuf", rows, flags, marks, 99)
+def test_the_first_pass_agrees_with_its_twin(rows, flags, marks, batch):
+    assert passed("C", rows, flags, marks, batch) == passed("protobuf", rows, flags, marks, 7)
 
 
-def test_an_op_with_no_row_in_the_table_is_refused():
-    with pytest.raises(ValueError, match="out of range"):
-        choose(np.array([2]), np.array([True, False]))
-    with pytest.raises(ValueError, match="out of range"):
-        pair_transfers(np.array([-1]), np.array([0]), np.array([1]), DCN_ROLE, DCN_COLLECTIVE)
+@pytest.mark.parametrize("scanner", ["C", "protobuf"])
+def test_a_batch_that_starts_before_the_last_one_is_out_of_order(scanner):
+    found, zero = op_pass(scanner, [0], []), np.zeros(1, np.int64)
+    found.add(zero, zero + 5, zero, [zero, zero])
+    with pytest.raises(OutOfOrderError):
+        found.add(zero, zero + 4, zero, [zero, zero])
 
 
 @settings(deadline=None, derandomize=True)
 @given(
     st.lists(st.tuples(st.integers(0, 40), st.integers(0, 15))),
-    st.lists(st.integers(-2, 60)),
+    st.sets(st.integers(-2, 60)).map(sorted),
     st.integers(1, 5),
     st.sampled_from(["C", "protobuf"]),
 )
-def test_coverage_counts_what_counting_instants_does(spans, marks, batch, scanner):
+def test_busy_time_counts_what_counting_instants_does(spans, marks, batch, scanner):
     start, length = np.array(sorted(spans), np.int64).reshape(-1, 2).T
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MEGASCALE_SCANNER", scanner)
-        coverage = Coverage(np.array(marks, np.int64))
+    found = op_pass(scanner, [0], marks)
     for first in range(0, len(start), batch):
-        coverage.add(start[first : first + batch], length[first : first + batch])
+        times = start[first : first + batch], length[first : first + batch]
+        found.add(times[0] * 0, *times, times)
     instants = {t for at, size in spans for t in range(at, at + size)}
-    assert coverage.before.tolist() == [sum(t < mark for t in instants) for mark in marks]
-    assert intervals.length(start[::-1], (start + length)[::-1]) == len(instants)
+    busy, started = found.before_marks()
+    assert busy.tolist() == [sum(t < mark for t in instants) for mark in marks]
+    assert started.tolist() == [sum(at < mark for at, _ in spans) for mark in marks]
+    covered = intervals.covered_before(start[::-1], (start + length)[::-1], np.array(marks, int))
+    assert covered.tolist() == busy.tolist()

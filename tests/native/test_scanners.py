@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 import megascale
 from megascale._native import _scanner, scanner_name
-from megascale._native.scan import MalformedError
-from megascale.read.trace import OutOfOrderError
+from megascale._native.scan import MalformedError, OutOfOrderError
 from megascale.read.xplane import read_xspace
 from tests import traces
 from tests.traces import varint

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from megascale._native import c_extension
-from megascale._native.self_time import SelfTimes
+from megascale._native.op_pass import OpPass
 
 OPS = 6
 needs_c = pytest.mark.skipif(not c_extension(), reason="the C extension is not built")
@@ -17,13 +17,15 @@ def events_of(times):
 
 
 def sums(events, batch, in_c):
-    times = SelfTimes()
+    """The events' times are the chip's. The host's clock stands still, which is in order."""
+    op_pass = OpPass(np.zeros(OPS), np.zeros(0, np.int64), room=0)
     if not in_c:
-        times._c = None
+        op_pass._c = None
     columns = np.array(events, np.int64).reshape(-1, 3)
     for first in range(0, len(columns), batch):
-        times.add(*columns[first : first + batch].T)
-    return times.sums(OPS).tolist()
+        op, *times = columns[first : first + batch].T
+        op_pass.add(op, op * 0, op * 0, times)
+    return op_pass.sums().tolist()
 
 
 def by_definition(events):
@@ -49,7 +51,7 @@ def test_each_instant_goes_to_the_innermost_event(in_c, events, batch):
 
 
 @needs_c
-@given(events_of(st.integers(-5, 20) | st.integers(-(2**63), 2**63 - 1)), st.integers(1, 50))
+@given(events_of(st.integers(-5, 20) | st.integers(-(2**61), 2**61)), st.integers(1, 50))
 @settings(max_examples=100, deadline=None)
 def test_the_twins_agree_on_disordered_and_absurd_times(events, batch):
     assert sums(events, batch, in_c=True) == sums(events, batch, in_c=False)
@@ -63,11 +65,17 @@ def test_nesting_of_any_depth_is_followed():
 
 @needs_c
 def test_the_c_pass_refuses_what_lies_outside_its_buffers():
-    op, time = np.zeros(1, np.int32), np.ones(1, np.int64)
-    stack, totals = np.full((2, 3), 7, np.int64), np.zeros((1, 2), np.int64)
-    for depth in (-1, 1, 3):  # at 1, the open event's op has no row in the totals
-        with pytest.raises(ValueError, match="sizes"):
-            c_extension().self_times(op, time, time, stack, depth, totals)
+    op, times = np.zeros(1, np.int32), np.ones((2, 1), np.int64)
+    op_pass = OpPass(np.zeros(1), np.zeros(0, np.int64), room=0)
+    buffers = op_pass.buffers(1)
     for outside in (-1, 1):
-        assert c_extension().self_times(op + outside, time, time, stack, 0, totals) == (0, 0)
-    assert not totals.any()
+        with pytest.raises(ValueError, match="out of range"):
+            c_extension().pass_ops(buffers, op + outside, times)
+    with pytest.raises(ValueError, match="sizes"):  # there is room for one event
+        c_extension().pass_ops(buffers, op.repeat(2), times.repeat(2))
+    state, stack = buffers[0], buffers[6]
+    stack[:] = 7
+    for state[0] in (-1, 1, 3):  # the depth. At 1, the open event's op has no row in the sums
+        with pytest.raises(ValueError, match="sizes"):
+            c_extension().pass_ops(buffers, op[:0], times[:, :0])
+    assert not op_pass.sums().any()

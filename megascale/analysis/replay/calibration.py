@@ -6,9 +6,9 @@ import numpy as np
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
+from megascale._native.pairing import STALLED_PS
 from megascale.analysis.replay.cores import Replay, delivered_ps
 from megascale.analysis.replay.record import Links, Record
-from megascale.summary.occurrences import STALLED_PS
 
 _MOST_BOUNDED = 1000
 _MOST_PIECES = 50_000

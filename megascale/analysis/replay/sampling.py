@@ -8,6 +8,7 @@ import numpy as np
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
+from megascale._native.pairing import STALLED_PS
 from megascale.analysis.clocks import Clocks
 from megascale.analysis.dcn.network import Network
 from megascale.analysis.job import Job
@@ -15,7 +16,6 @@ from megascale.analysis.replay.record import STEP_END, Record
 from megascale.analysis.steps import Core
 from megascale.model import topology
 from megascale.model.groups import parse_groups
-from megascale.summary.occurrences import STALLED_PS
 
 # How many occurrences to replay, over all cores and steps. Cores drift apart around a late or slow
 # host, and in a pipeline, and it takes more of them to show how.

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from megascale._common.arrays import Array
+from megascale._native.pairing import STALLED_PS
 from megascale.analysis.clocks import Clocks
 from megascale.analysis.dcn.network import Network
 from megascale.analysis.dcn.slow_hosts import SlowLink
@@ -17,7 +18,6 @@ from megascale.analysis.replay.record import Links, Record
 from megascale.analysis.replay.sampling import Recording, record_steps, step_occurrences
 from megascale.analysis.steps import Core
 from megascale.analysis.stragglers import Straggler
-from megascale.summary.occurrences import STALLED_PS
 
 # How far fitting may move a rate that hosts recorded, and one guessed from stalls.
 _RECORDED_BOUNDS, _SLOWEST_GUESS = (0.9, 1.1), 0.1
