@@ -29,7 +29,7 @@ from simulator import mess
 from simulator.random_mess import mess_kinds
 
 REGRESSION = 0.1
-MOST_STEPS = 60  # that a second capture simulates
+MOST_STEPS = 300  # that a second capture simulates
 PAIRS = ("rerun", "regression")
 UNSURE = "can't tell"
 

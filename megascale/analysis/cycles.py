@@ -71,7 +71,7 @@ def whole_cycles(steps: Columns, length: int) -> Columns:
 
 def uncertainty_ms(steps: Columns, length: int) -> float | None:
     """The standard error of the mean step. Cores step together, so more of them don't lower it."""
-    hosts, errors = len(np.unique(steps["host"])), []
+    hosts, errors = len(arrays.distinct(steps["host"])), []
     for rows in _some_cores(steps):
         step_ps, numbers = steps["step_ps"][rows], steps["step"][rows]
         place = numbers % length
@@ -84,4 +84,5 @@ def uncertainty_ms(steps: Columns, length: int) -> float | None:
         if len(paces) >= 3 and _EXPLAINED * paces.var(ddof=1) < variance:
             variance = paces.var(ddof=1) + variance / len(rows) / hosts
         errors.append(variance / len(rows))
-    return float(np.sqrt(np.median(errors))) / 1e9 if errors else None
+    # The mean and not the median: a few noisy cores among steady ones still move the mean step.
+    return float(np.sqrt(errors).mean()) / 1e9 if errors else None

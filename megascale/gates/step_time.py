@@ -100,10 +100,14 @@ def compare_steps(base: Document, new: Document, threshold: float) -> Row:
 
     if reason := _unlike_steps(base, new):
         return gate("step_ms", False, f"{said}, but {reason}", inconclusive=True)
-    # What is left to rule out is a rise of twice the threshold, hidden by the uncertainty.
-    if rise_ms <= allowed_ms and rise_ms + margin <= 2 * allowed_ms:
+    # What is left to rule out is a rise of twice the threshold, hidden by the uncertainty. But
+    # compute hardly varies, so if it rose by the threshold, waits must clearly make up for it.
+    compute_rose = new["step"]["compute_ms"] - base["step"]["compute_ms"] > allowed_ms
+    if rise_ms <= allowed_ms and rise_ms + margin <= (1 if compute_rose else 2) * allowed_ms:
         return gate("step_ms", True, f"{said}, and may rise by {percent(threshold)}.")
-    advice = steps_to_capture(allowed_ms, before, after)
+    advice = steps_to_capture(allowed_ms / 2 if compute_rose else allowed_ms, before, after)
+    if compute_rose:
+        advice = f"Its compute alone rose by more than that. {advice}"
     if may_hold_pause(base) or may_hold_pause(new):
         advice = "A saved result may hold a pause in its mean: save it again with this release."
     said += (

@@ -85,6 +85,19 @@ def test_the_three_outcomes(base, new, expected):
     assert outcome(profile(base), profile(new)) == expected
 
 
+def test_more_compute_passes_only_if_shorter_waits_clearly_make_up_for_it():
+    def with_more_compute(times_ms):
+        new = profile(times_ms)
+        new["step"]["compute_ms"] += 10
+        return new
+
+    unclear = [101, 106, 102, 105, 103]
+    assert outcome(profile(STEADY), profile(unclear)) == "passed"
+    assert outcome(profile(STEADY), with_more_compute(unclear)) == "can't tell"
+    assert "compute alone rose" in message(profile(STEADY), with_more_compute(unclear))
+    assert outcome(profile(STEADY), with_more_compute([103, 103.2, 102.8])) == "passed"
+
+
 def test_the_margin_is_welchs():
     # From a t table: 95% is 2.776 standard errors with 4 degrees, 2.306 with 8 and 2.042 with 30.
     five, many = StepTime(100, 5, 1, False, False), StepTime(100, 31, 1, False, False)
