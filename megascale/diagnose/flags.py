@@ -2,16 +2,16 @@
 
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+
+from msgspec import Struct
 
 # A dump's flagfile writes booleans as words, and its tpu_comp_env.txt writes some as digits.
 _BOOLEANS = {"1": "true", "0": "false"}
 
 
-@dataclass(frozen=True)
-class Suggestion:
+class Suggestion(Struct, frozen=True):
     """One entry of flags.toml, which describes the fields."""
 
     set: dict[str, str]
@@ -52,8 +52,12 @@ def suggestions() -> dict[str, Suggestion]:
 
 
 def advice(keys: Iterable[str]) -> list[str]:
-    """A sentence for each of these entries of flags.toml, to end a remedy with."""
-    return [suggestions()[key].sentence for key in keys]
+    """A sentence for each of these entries of flags.toml, to end a remedy with.
+
+    A compiler flag can be tried without a TPU, so it is left out until it has been.
+    """
+    entries = (suggestions()[key] for key in keys)
+    return [entry.sentence for entry in entries if entry.tried_on or not entry.claim]
 
 
 def without_set(remedy: str, dump_flags: Mapping[str, str]) -> str:

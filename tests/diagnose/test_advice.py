@@ -36,6 +36,13 @@ def test_a_flag_that_was_not_tried_says_so():
         assert ("we have not tried it" in suggestion.sentence) == (suggestion.tried_on is None)
 
 
+def test_a_compiler_flag_is_suggested_only_once_it_has_been_tried():
+    said = " ".join(flags.advice(flags.suggestions()))
+    assert [s.arguments in said for s in COMPILER_FLAGS] == [
+        bool(s.tried_on) for s in COMPILER_FLAGS
+    ]
+
+
 def test_each_compiler_flag_exists_and_is_not_the_default():
     defaults = megascale.analyze_hlo(DUMP).to_dict()["flags"]
     for suggestion in COMPILER_FLAGS:
@@ -51,23 +58,26 @@ def test_a_real_flagfile_shows_which_flag_was_set(shared):
     ]
 
 
-@pytest.mark.parametrize(("value", "kept"), [("true", False), ("1", False), ("false", True)])
+@pytest.mark.parametrize(("value", "kept"), [("false", False), ("0", False), ("true", True)])
 def test_a_flag_that_is_set_already_is_not_suggested(value, kept):
-    remedy = " ".join(["Do this.", *flags.advice(["pipeline_all_gather", "chunk_size"])])
-    left = flags.without_set(remedy, {"xla_tpu_enable_ag_backward_pipelining": value})
-    assert ("ag_backward_pipelining" in left) == kept
+    remedy = " ".join(["Do this.", *flags.advice(["reduce_on_tpu", "chunk_size"])])
+    left = flags.without_set(remedy, {"xla_tpu_use_megascale_host_reduction": value})
+    assert ("host_reduction" in left) == kept
     assert left.startswith("Do this. Try") and "chunk_size" in left
 
 
 def test_analyze_leaves_out_a_flag_that_the_given_dump_has_set(tmp_path):
+    job = simulator.Job("v5e_scan_overlap", steps=3, link_efficiency=0.4, compute_scale=0.5)
+    simulator.simulate(job).write(tmp_path / "profile")
+
     def remedies(hlo):
-        found = megascale.analyze(SAMPLES / "poor_overlap", hlo=hlo).findings
+        found = megascale.analyze(tmp_path / "profile", hlo=hlo).findings
         return " ".join(finding.remedy for finding in found)
 
-    [flag] = flags.suggestions()["sink_all_reduce"].set
+    [flag] = flags.suggestions()["reduce_on_tpu"].set
     assert flag in remedies(DUMP)
     file = next(shutil.copytree(DUMP, tmp_path / "dump").glob("*comp_env.txt"))
-    file.write_text(file.read_text().replace(f"{flag}: false", f"{flag}: true"))
+    file.write_text(file.read_text().replace(f"{flag}: true", f"{flag}: false"))
     assert flag not in remedies(tmp_path / "dump")
 
 
