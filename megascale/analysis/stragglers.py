@@ -5,9 +5,9 @@ who is late. Only each core's own work is compared, which needs no common clock.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from megascale._common import arrays
 from megascale._common.arrays import Array
@@ -20,11 +20,11 @@ _USUAL = 0.25
 _NOTICEABLE = 0.015  # of the step
 _FEWEST_STEPS = 2
 _FEWEST_PAUSES = 3  # any host can happen to pause twice
+_LIKE = 0.6  # two pauses are alike if the shorter is this share of the longer
 _BY_CHANCE = 0.005
 
 
-@dataclass(frozen=True)
-class Straggler:
+class Straggler(Struct, frozen=True):
     host: int
     cause: str  # "slow_chip", "late_launch" or "untraced_chip"
     cores: list[int]  # the slow ones, or those that wait for the untraced one
@@ -36,18 +36,17 @@ class Straggler:
     is_steady: bool  # late in most steps, not now and then
 
 
-@dataclass(frozen=True)
-class Pauses:
+class Pauses(Struct, frozen=True):
     """Late launches that can't be put down to one host."""
 
     count: int
     hosts: int
     mean_ms: float
     per_step_ms: float
+    worst_host_ms: float  # a step: the extra pausing of a host that has over twice any other's
 
 
-@dataclass(frozen=True)
-class Lateness:
+class Lateness(Struct, frozen=True):
     stragglers: list[Straggler]  # the latest first
     pauses: Pauses | None
     speeds: Speeds
@@ -148,7 +147,7 @@ def _late_launches(job: Job, step_ms: float) -> tuple[list[Straggler], Pauses | 
             also_pausing[host] = gaps[worst] - usual[worst]
         elif (over > least_ms).any():
             pausing[host] = (described, over[over > least_ms])
-    repeater = _repeater(pausing, also_pausing, len(job.hosts))
+    repeater = _repeater(pausing, also_pausing, job)
     if not alone and repeater is not None:
         found.append(pausing.pop(repeater)[0])
     return found, _pauses(job, pausing, step_ms), not alone
@@ -205,7 +204,7 @@ def _held_slice(job: Job, step_ms: float) -> list[Straggler]:
 
 
 def _repeater(
-    pausing: dict[int, tuple[Straggler, Array]], others: dict[int, Array], hosts: int
+    pausing: dict[int, tuple[Straggler, Array]], others: dict[int, Array], job: Job
 ) -> int | None:
     """A host that is late only now and then is still a straggler, if chance can't explain it.
 
@@ -214,13 +213,22 @@ def _repeater(
     host = max(pausing, key=lambda host: pausing[host][1].sum(), default=None)
     if host is None:
         return None
-    # Any host may have short pauses of its own, so only those of a like length are counted.
-    usual_ms = np.median(pausing[host][1])
     delays = others | {h: lengths for h, (_, lengths) in pausing.items()}
-    counts = {h: int((lengths > 0.6 * usual_ms).sum()) for h, lengths in delays.items()}
-    own, total = counts[host], sum(counts.values())
+
+    def counts(like_ms: float) -> tuple[int, int]:
+        """Its pauses and the job's. Any host may have short ones, so those are not counted."""
+        each = {h: int((lengths > _LIKE * like_ms).sum()) for h, lengths in delays.items()}
+        return each[host], sum(each.values()) + _left_out(job, host, like_ms)
+
+    lengths = np.sort(delays[host])[::-1]
+    if len(lengths) > _FEWEST_PAUSES:  # its long pauses may stand out from many short ones
+        own, total = counts(lengths[_FEWEST_PAUSES])
+        if own == total:
+            return host
+    own, total = counts(float(np.median(lengths)))
     if own < _FEWEST_PAUSES or own < 0.6 * total:
         return None
+    hosts = len(job.hosts)
     # The Chernoff bound on the chance that some host gets so many of the pauses.
     share, fair = own / total, 1 / hosts
     if share == 1:
@@ -229,16 +237,29 @@ def _repeater(
     return host if hosts * math.exp(-total * surprise) < _BY_CHANCE else None
 
 
+def _left_out(job: Job, host: int, like_ms: float) -> int:
+    """Other hosts' pauses of this length that passed for interruptions, as each one is rare."""
+    return sum(
+        found.kind == "pause"
+        and job.names[host] not in found.hosts
+        and _LIKE < found.duration_ms / like_ms < 1 / _LIKE
+        for found in job.interruptions
+    )
+
+
 def _pauses(job: Job, pausing: dict[int, tuple[Straggler, Array]], step_ms: float) -> Pauses | None:
     if not pausing:
         return None
     lengths = np.concatenate([pauses for _, pauses in pausing.values()])
-    per_step_ms = sum(
-        pauses.mean() * host.late_steps / host.steps for host, pauses in pausing.values()
-    )
+    by_host_ms = sorted(own.mean() * host.late_steps / host.steps for host, own in pausing.values())
     # Pauses of several hosts in one step overlap, so a step loses no more than the longest. Nor
     # would the mean step get shorter than the shortest one seen.
     most_ms = min(lengths.max(), step_ms - job.steps["step_ps"].min() / 1e9)
+    next_ms, worst_ms = [0, *by_host_ms][-2:]
     return Pauses(
-        len(lengths), len(pausing), float(lengths.mean()), float(min(per_step_ms, most_ms))
+        count=len(lengths),
+        hosts=len(pausing),
+        mean_ms=float(lengths.mean()),
+        per_step_ms=float(min(sum(by_host_ms), most_ms)),
+        worst_host_ms=float(min(worst_ms - next_ms, most_ms)) if worst_ms > 2 * next_ms else 0.0,
     )

@@ -56,10 +56,11 @@ def straggler_doubts(measured: Measurements) -> Iterator[tuple[str, str]]:
             f" If the load moves between chips, profile about {needed} steps to rule one out.",
         )
     pauses = lateness.pauses
-    if pauses and pauses.hosts == 1 < len(measured.job.hosts) and pauses.per_step_ms >= material_ms:
+    if pauses and len(measured.job.hosts) > 1 and pauses.worst_host_ms >= material_ms:
+        which = "the only" if pauses.hosts == 1 else "most of the time of the"
         yield (
             "few_pauses",
-            f"One host has the only {count(pauses.count, 'pause')} in the capture, which is too few"
+            f"One host has {which} {count(pauses.count, 'pause')} in the capture, which is too few"
             " to tell a late host from chance. Profile twice as many steps.",
         )
 

@@ -56,7 +56,13 @@ def test_drawn_jobs(seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [11404, 11718], ids=["beside pauses that take turns", "beside a sound link"]
+    "seed",
+    [
+        pytest.param(11404, id="beside pauses that take turns"),
+        pytest.param(12347, id="beside pauses that take turns, of which some look like one-offs"),
+        pytest.param(11718, id="beside a sound link"),
+        pytest.param(12732, id="beside sound links that wait for it in an all-to-all"),
+    ],
 )
 def test_a_slightly_late_host_gets_no_other_host_blamed(seed):
     assert accuracy.try_job(accuracy.in_full(accuracy.draw(seed, small=True))).innocents == set()

@@ -1,8 +1,8 @@
 """Find a host whose transfers are slower than the others'."""
 
-from dataclasses import dataclass, replace
-
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from megascale._common import arrays
 from megascale._common.arrays import Columns
@@ -19,8 +19,7 @@ _CANDIDATES = 8
 _WITNESSES, _MOST_CARRIED, _HALVINGS = 3, 1500, 7
 
 
-@dataclass(frozen=True)
-class SlowLink:
+class SlowLink(Struct, frozen=True):
     hosts: list[int]  # into the network's names; several when they can't be told apart
     direction: str  # "to and from", "from" or "to"
     witnesses: int  # how many captured hosts show it
@@ -50,7 +49,8 @@ def find_slow_links(network: Network, out_of_step: bool) -> tuple[list[SlowLink]
         # A late sender, or another slow link, changes how transfers share their links. That makes
         # some of a sound host's transfers look slow, but not its fastest ones.
         disturbed = out_of_step or bool(found)
-        if disturbed and suspect.ratio > _BEYOND_DOUBT and not _is_never_fast(network, suspect):
+        in_doubt = suspect.ratio > _BEYOND_DOUBT or suspect.direction == "to"
+        if disturbed and in_doubt and not _is_never_fast(network, suspect):
             break
         if len(suspect.hosts) == 2 and found and _is_partner(every, found[-1], suspect):
             # Every pair of these three is slow, so any two of them could be at fault.
@@ -92,8 +92,9 @@ def _is_partner(pairs: Columns, link: SlowLink, other: SlowLink) -> bool:
 
 
 def _is_never_fast(network: Network, suspect: SlowLink) -> bool:
-    """Whether even the suspect's faster incoming transfers are slow beside other hosts'."""
-    fast = {h: np.quantile(s["gbps"], 0.8) for h, s in enumerate(network.shares) if len(s["gbps"])}
+    """Whether even the suspect's fastest incoming transfers are slow beside other hosts'."""
+    shares = enumerate(network.shares)
+    fast = {host: np.quantile(own["gbps"], 0.95) for host, own in shares if len(own["gbps"])}
     own = [fast.pop(host) for host in suspect.hosts if host in fast]
     return bool(own and fast) and max(own) < _SLOWER_AT_BEST * np.median(list(fast.values()))
 
