@@ -21,6 +21,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from msgspec import structs
 
 from megascale.analysis.estimate.batch import BatchGrowth
 from megascale.analysis.estimate.dump import estimate
@@ -87,7 +88,8 @@ class Case:
 
     def error(self, efficiency: float | None = None) -> float:
         found, run = self._found, self.run
-        chip = replace(self.chip, matmul_efficiency=efficiency or self.chip.matmul_efficiency)
+        efficiency = efficiency or self.chip.matmul_efficiency
+        chip = structs.replace(self.chip, matmul_efficiency=efficiency)
         growth = BatchGrowth(found.schedule)
         model = StepModel(found.schedule, growth, found.load, chip, found.link, self._target)
         return model.run(Scenario(run.slices, run.batch)).step_s * 1e3 / run.measured_ms - 1

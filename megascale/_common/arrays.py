@@ -25,6 +25,10 @@ def rows_of(columns: Columns) -> int:
 
 
 def select(columns: Columns, index: Array | slice) -> Columns:
+    """The chosen rows. Don't change them: they may be the table's own arrays."""
+    if isinstance(index, np.ndarray) and index.dtype == bool:
+        # NumPy would otherwise search the mask again for each column.
+        index = slice(None) if index.all() else np.flatnonzero(index)
     return {name: values[index] for name, values in columns.items()}
 
 
@@ -47,6 +51,12 @@ def sums_by(code: Array, values: Array, size: int) -> Array:
     total = np.zeros(size, np.int64)
     np.add.at(total, code, values.astype(np.int64, copy=False))
     return total
+
+
+def distinct(values: Array) -> Array:
+    """As `np.unique`, which hashes, and is several times slower on a long column."""
+    ordered = np.sort(values)
+    return ordered[run_starts(ordered)]
 
 
 def stable_order(codes: Array) -> Array:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from megascale._common.arrays import Array
 from megascale._native import scanner_name
 
-BATCH_EVENTS = 1 << 15
+BATCH_EVENTS = 33_000  # not a power of two, or a batch's columns would compete for cache lines
 ALL_TIME = (-(2**63), 2**63 - 1)
 MOST_PS = 2**60  # 13 days: sums of two times stay inside int64
 

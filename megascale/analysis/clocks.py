@@ -8,11 +8,11 @@ the other, unless the steps' small differences in length clearly show another ma
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from megascale._common import arrays
 from megascale._common.arrays import Array
@@ -31,8 +31,7 @@ _FEWEST_MATCHES = 3
 _GUESSES_WITH_WALL_CLOCK, _GUESSES_WITHOUT = 5, 32
 
 
-@dataclass
-class Clocks:
+class Clocks(Struct):
     reference: int
     offset_ps: Array  # add to a host's times; NaN where nothing relates it to the reference
     uncertainty_ps: Array  # NaN where only the wall clock gives the offset

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
@@ -21,8 +22,7 @@ from megascale.model.summary import HostSummary
 from megascale.model.topology import Topology
 
 
-@dataclass
-class Job:
+class Job(Struct, dict=True):
     hosts: Sequence[HostSummary]
     strays: list[Stray]  # files that were given, but are not of this capture
     device_type: str | None

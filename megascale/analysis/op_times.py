@@ -1,9 +1,8 @@
 """Each core's time in each compute op, lined up so that cores can be compared op by op."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from megascale._common import arrays
 from megascale._common.arrays import Array
@@ -14,8 +13,7 @@ from megascale.model.op_catalog import decode_catalog
 _SLOWED_SHARE = 2 / 3  # of a chip's compute time must be in ops that are slower
 
 
-@dataclass(frozen=True)
-class OpTimes:
+class OpTimes(Struct, frozen=True):
     """The matrices have a row for each core and a column for each op."""
 
     names: list[str]

@@ -1,7 +1,9 @@
 """Find the regular step: what the job does again and again, without its one-off interruptions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from megascale._common import arrays
 from megascale._common.arrays import Columns
@@ -12,8 +14,7 @@ from megascale.analysis.steps import Step, cut_steps, mean_step
 from megascale.model.summary import HostSummary
 
 
-@dataclass(frozen=True)
-class RegularSteps:
+class RegularSteps(Struct, frozen=True):
     """Each table is a CORE_STEPS."""
 
     steps: Columns  # those that the mean is taken over

@@ -74,7 +74,7 @@ def _is_interrupted_by(runs: Columns, own: Array, theirs: Array) -> bool:
     period = np.quantile(np.diff(runs["start_ps"][own]), 0.5, method="lower")
     if np.median(duration[own]) < _LEAST_FILL * period:
         return False
-    places = np.unique(np.searchsorted(own, theirs))  # the steps in which the other ran
+    places = arrays.distinct(np.searchsorted(own, theirs))  # the steps in which the other ran
     inside = int(((places > 0) & (places < len(own))).sum())
     if 2 * inside > len(own) or (not inside and len(theirs) > 2):
         return False

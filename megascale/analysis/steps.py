@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
@@ -41,8 +42,7 @@ class Step:
     uncertainty_ms: float | None = None  # the standard error of step_ms; None with only one step
 
 
-@dataclass(frozen=True)
-class Spans:
+class Spans(Struct, frozen=True):
     """Two ways to cut the same runs. Both tables are CORE_STEPS, by host, core and time."""
 
     # From each start of the step's module to the next. A core's first has `step` -1: its start

@@ -5,10 +5,11 @@ Either kind would be compared with the real hosts, and could be blamed or hide a
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
+from megascale._common import arrays
 from megascale._common.arrays import Array
 from megascale.analysis.step_module import step_module, step_rows
 from megascale.model.groups import parse_groups
@@ -22,8 +23,7 @@ _FAR_APART_NS = 60 * 10**9  # hosts of one capture have been seen to start half 
 _OTHER_PACE, _OTHER_PACE_IF_APART = 1.1, 1.04
 
 
-@dataclass(frozen=True)
-class Stray:
+class Stray(Struct, frozen=True):
     host: str
     file: str
     copy_of: str | None = None  # the host that was kept, if this is the same one under a new name
@@ -45,7 +45,7 @@ def split_strays(hosts: Sequence[HostSummary]) -> tuple[list[HostSummary], list[
 def own_devices(host: HostSummary) -> Array:
     """The host's device ids, from its record of transfers. Empty if it has no record."""
     transfers = host.tables["transfers"]
-    return np.unique(transfers["destination"][transfers["outgoing"] == 0])
+    return arrays.distinct(transfers["destination"][transfers["outgoing"] == 0])
 
 
 def _copies(hosts: dict[int, HostSummary]) -> dict[int, Stray]:

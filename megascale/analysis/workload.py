@@ -4,9 +4,8 @@ A slow chip takes longer over the same ops, in run after run. A chip with more w
 or takes longer over only a few, or is the busiest in some steps and not in others.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from megascale._common import arrays
 from megascale._common.arrays import Array
@@ -22,8 +21,7 @@ _MAD_TO_STDEV = 1.48
 _OPS_NAMED = 3
 
 
-@dataclass(frozen=True)
-class SlowCore:
+class SlowCore(Struct, frozen=True):
     core: Core
     compute_ms: float  # in a run
     excess_ms: float
@@ -31,15 +29,13 @@ class SlowCore:
     runs: int
 
 
-@dataclass(frozen=True)
-class Speeds:
+class Speeds(Struct, frozen=True):
     slow: list[SlowCore]
     least_seen_ms: float | None  # the least excess that would show; None if nothing can be compared
     runs: int  # that a usual core has
 
 
-@dataclass(frozen=True)
-class UnevenWork:
+class UnevenWork(Struct, frozen=True):
     """Some chips compute for longer than others, and none of them is slow."""
 
     excess_ms: float  # in a mean step, the busiest core's compute over that of the mean core
@@ -121,7 +117,7 @@ def _least_clear(hosts: Array, slowness: Array, logs: list[Array]) -> float:
 
 def _without_whole_slices(job: Job, slow: list[SlowCore]) -> list[SlowCore]:
     """Several machines don't slow down alike at once: a whole slice that does has more work."""
-    slices = _slices(job)
+    slices = _slices(job) if slow else []
     kept = []
     for number in {slices[found.core[0]] for found in slow}:
         hosts = [host for host, own in zip(job.hosts, slices, strict=True) if own == number]

@@ -48,6 +48,6 @@ def megascale() -> None:
 def main() -> None:
     # We do no linear algebra, and starting its threads would cost more than a small profile does.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(50_000)  # imports make many objects and little garbage
+    gc.set_threshold(200_000)  # imports make many objects and little garbage
     sys.setswitchinterval(0.0005)  # a thread back from the scanner needs the GIL only briefly
     command.run(megascale, "megascale")

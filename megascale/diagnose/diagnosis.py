@@ -1,7 +1,8 @@
 """A job's whole answer: verdict, findings and problems."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from megascale.analysis.job import Job
 from megascale.diagnose.findings import find_all
@@ -12,8 +13,7 @@ from megascale.diagnose.verdict import Verdict, decide
 from megascale.model.problems import Problem
 
 
-@dataclass
-class Diagnosis:
+class Diagnosis(Struct):
     measured: Measurements
     verdict: Verdict
     findings: list[Finding]

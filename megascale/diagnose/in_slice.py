@@ -1,10 +1,10 @@
 """Run the analyses of what happens inside a slice, each once and only when it is needed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property, partial
 
 import pyarrow as pa
+from msgspec import Struct
 
 from megascale.analysis.compute.ops import Ops, measure_ops
 from megascale.analysis.compute.roll_ups import ROLL_UPS, roll_up
@@ -14,8 +14,7 @@ from megascale.analysis.job import Job
 from megascale.diagnose.bottleneck import Bottleneck, find_bottleneck
 
 
-@dataclass
-class InSlice:
+class InSlice(Struct, dict=True):
     job: Job
 
     @cached_property

@@ -4,7 +4,7 @@ The shares are other people's measurements on 400 Gbps v6e and TPU7x machines. d
 lists them with their sources.
 """
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from megascale._common.units import ms, number
 
@@ -16,8 +16,7 @@ TUNED_SHARE = 0.64  # an all-reduce that sums on the TPU, and not on the host
 SECOND_NIC_SPEEDUP = 198 / 133
 
 
-@dataclass(frozen=True)
-class Rate:
+class Rate(Struct, frozen=True):
     is_usual: bool
     goal_gbps: float  # a higher rate that others have reached, at which to quote a gain
 

@@ -4,11 +4,11 @@ This is the one place that knows which analysis feeds which. No analysis sees th
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from megascale._common.arrays import Array, Columns
 from megascale.analysis import steps_tables
@@ -28,8 +28,7 @@ from megascale.analysis.workload import UnevenWork, find_uneven_work
 from megascale.diagnose.in_slice import InSlice
 
 
-@dataclass
-class Measurements:
+class Measurements(Struct, dict=True):
     job: Job
 
     @cached_property

@@ -1,8 +1,9 @@
 """What a result was made from, so that an export can read the same files again."""
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
+
+from msgspec import Struct
 
 from megascale._common.errors import InputError
 from megascale._common.output import StrPath, refuse_inside
@@ -15,8 +16,7 @@ from megascale.summary.run.all_hosts import Progress
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Inputs:
+class Inputs(Struct, frozen=True):
     paths: Sequence[StrPath]
     run: str | None
     hlo: StrPath | None

@@ -5,9 +5,10 @@ and the sums for each op are stored beside the events.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 from megascale._common import arrays
 from megascale._common.arrays import Array

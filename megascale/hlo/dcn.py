@@ -1,7 +1,8 @@
 """Find the DCN collectives among a module's host transfers."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from megascale.hlo.model import Instruction
 from megascale.hlo.shapes import element, size_bytes
@@ -28,8 +29,7 @@ def network_bytes(transfer_type: str, received: int | None, group_size: int | No
     }.get(transfer_type)
 
 
-@dataclass
-class Rendezvous:
+class Rendezvous(Struct):
     """The send and recv ops of one DCN collective, which share a rendezvous name."""
 
     name: str

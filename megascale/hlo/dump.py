@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
+
+from msgspec import Struct, field
 
 from megascale._common.archives import is_archive
 from megascale._common.errors import InputError
@@ -34,8 +35,7 @@ _HOW_TO_DUMP = "Compile with XLA_FLAGS=--xla_dump_to=DIR, and give DIR."
 _Parsed = TypeVar("_Parsed")
 
 
-@dataclass(frozen=True)
-class Sidecars:
+class Sidecars(Struct, frozen=True):
     """What the files beside a module's HLO say about it."""
 
     flags: dict[str, str] = field(default_factory=dict)  # empty when there is no flag file
@@ -43,8 +43,7 @@ class Sidecars:
     memory: MemoryReport | None = None
 
 
-@dataclass
-class Dump:
+class Dump(Struct):
     modules: list[Module]
     skipped: list[InputError] = field(default_factory=list)  # what could not be used, and why
     by_file: dict[str, Sidecars] = field(default_factory=dict)  # by `Module.file`

@@ -1,7 +1,8 @@
 """Read a dump's memory usage report, which says how much of each memory a module needs."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from megascale.hlo.shapes import size_bytes
 
@@ -15,16 +16,14 @@ _UNIT_BYTES = {"": 1, "Ki": 1 << 10, "Mi": 1 << 20, "Gi": 1 << 30, "Ti": 1 << 40
 _HOST_COLOR = "5"
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(Struct, frozen=True):
     """A stretch of HBM, and the largest of the arrays that take turns in it."""
 
     bytes: int  # with padding, as the report rounds it
     shape: str
 
 
-@dataclass(frozen=True)
-class MemoryReport:
+class MemoryReport(Struct, frozen=True):
     """What one device needs to run a module."""
 
     hbm_bytes: int

@@ -2,13 +2,13 @@
 
 import math
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 _AXES = "xyz"
 
 
-@dataclass(frozen=True)
-class CompileTarget:
+class CompileTarget(Struct, frozen=True):
     """Bounds count chips along x, y and z. They are None where the input doesn't give them."""
 
     version: str  # the chip, as the compiler or JAX names it

@@ -2,10 +2,10 @@
 
 import math
 import re
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+from msgspec import Struct
 
 from megascale._common.arrays import Array
 from megascale.model.topology import device_id
@@ -16,8 +16,7 @@ _IOTA_GROUPS = re.compile(r"\[\d+,(\d+)\]<=(.*)")
 _MESH_GROUPS = re.compile(r"mesh\[(.*?)\](?:,? device_ids=\((.*)\))? \{(.*)\}")
 
 
-@dataclass(frozen=True)
-class Groups:
+class Groups(Struct, frozen=True):
     """Groups of devices that exchange data. For a permute, each is a (source, destination) pair.
 
     A DCN collective's members are Megascale device ids. An ICI collective's are indices in a slice.

@@ -3,13 +3,13 @@
 import math
 import re
 import tomllib
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from megascale._common import arrays
 from megascale._common.arrays import Array
@@ -18,8 +18,7 @@ from megascale._common.errors import InputError
 NO_SLACK_MS = 1e-3
 
 
-@dataclass(frozen=True)
-class LinkOptions:
+class LinkOptions(Struct, frozen=True):
     machine: str | None = None
     link_gbps: float | None = None
     cores_per_host: int | None = None
@@ -37,8 +36,7 @@ class LinkOptions:
             raise InputError("--machine", f"{self.machine} is not known", remedy, "bad_option")
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(Struct, frozen=True):
     chip: str | None
     machine: str | None
     gbps: float | None
@@ -54,8 +52,7 @@ class Link:
         return bytes_per_core * self.cores * 8e-6 / (self.gbps or math.nan)
 
 
-@dataclass(frozen=True)
-class Achieved:
+class Achieved(Struct, frozen=True):
     """What real programs reach on any chip. hardware.toml explains each figure and its basis."""
 
     narrow_type_share: float
@@ -73,8 +70,7 @@ class Achieved:
     dcn_latency_us: float
 
 
-@dataclass(frozen=True)
-class Chip:
+class Chip(Struct, frozen=True):
     """A kind of TPU. Rates and sizes are for one JAX device, which may be half of a chip."""
 
     name: str

@@ -5,11 +5,11 @@ take one id or a NumPy array of them.
 """
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 _SLICE_STRIDE = 100_000
 
@@ -34,8 +34,7 @@ def index_in_slice(device: Any) -> Any:
     return device % _SLICE_STRIDE
 
 
-@dataclass(frozen=True)
-class Topology:
+class Topology(Struct, frozen=True, dict=True):
     """The whole job, captured or not. A count is None when no DCN collective lists the devices."""
 
     devices: frozenset[int]

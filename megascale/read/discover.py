@@ -4,9 +4,10 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from megascale._common import archives, remote, streams
 from megascale._common.errors import InputError
@@ -26,15 +27,13 @@ _STAMP = re.compile(r"\d{4}(?:_\d\d){5}")
 _SAME_RUN_S = 60  # hosts name their folders by their own clocks, up to 28 s apart in reports
 
 
-@dataclass(frozen=True)
-class HostFiles:
+class HostFiles(Struct, frozen=True):
     name: str
     files: tuple[File, ...]  # best first; the next is tried when one is unusable
     hlo: tuple[tuple[int, File], ...] = ()  # *.hlo_proto.pb by program id
 
 
-@dataclass
-class Capture:
+class Capture(Struct):
     label: str
     hosts: list[HostFiles] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
@@ -51,8 +50,7 @@ class Capture:
             self.scratch.cleanup()
 
 
-@dataclass
-class _Run:
+class _Run(Struct):
     folders: list[str]
     stamp: float | None
     files: list[File]

@@ -6,8 +6,9 @@ import mmap
 import os
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, BinaryIO, TypeVar, cast
+
+from msgspec import Struct
 
 from megascale._common import remote, streams
 from megascale._common.errors import InputError
@@ -22,8 +23,7 @@ from megascale.read.xplane import read_xspace
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class File:
+class File(Struct, frozen=True):
     label: str  # what messages call it
     location: str  # a local path or a gs:// address
     size: int

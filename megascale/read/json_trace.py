@@ -4,10 +4,10 @@ import array
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 import numpy as np
+from msgspec import Struct, field
 
 from megascale._common import streams
 from megascale._common.arrays import MISSING, Array
@@ -37,8 +37,7 @@ _EVENT_CAPS = (1_000_000, 5_000_000)
 _PLANE = re.compile(r"/(?:device|host):.*")
 
 
-@dataclass
-class _Thread:
+class _Thread(Struct):
     name: str = ""
     row: array.array = field(default_factory=lambda: array.array("q"))
     times_us: array.array = field(default_factory=lambda: array.array("d"))  # start, duration

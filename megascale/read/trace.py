@@ -3,12 +3,12 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct, field
 
 from megascale._common import arrays, kernels
 from megascale._common.arrays import MISSING, Array
@@ -51,8 +51,7 @@ METADATA_STATS = (
 Stat = int | float | str
 
 
-@dataclass
-class Values:
+class Values(Struct):
     """One stat for each row. A row holds a number, text or nothing."""
 
     number: Array  # int64; MISSING where there is none
@@ -130,8 +129,7 @@ def exactly(*names: str) -> str:
     return f"^(?:{'|'.join(map(re.escape, names))})$"
 
 
-@dataclass
-class Events:
+class Events(Struct):
     row: Array  # into the plane's metadata
     start_ps: Array
     duration_ps: Array
@@ -269,8 +267,7 @@ class MergedPlane(Plane):
             first += rows
 
 
-@dataclass
-class Trace:
+class Trace(Struct):
     file: str
     planes: dict[str, Plane]
     problems: list[Problem] = field(default_factory=list)

@@ -1,9 +1,9 @@
 """Time one core's collectives and split its runs into parts, as docs/metrics.md defines them."""
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from msgspec import Struct
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
@@ -24,8 +24,7 @@ _ICI_ROLES = {
 }
 
 
-@dataclass
-class CoreSummary:
+class CoreSummary(Struct):
     scanned: CoreOps
     tables: dict[str, Columns]
     unfinished: int

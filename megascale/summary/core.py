@@ -1,8 +1,7 @@
 """Sum one core's ops in one pass, and keep the events of those that are not compute."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from megascale._common import arrays
 from megascale._common.arrays import MISSING, Array
@@ -32,8 +31,7 @@ from megascale.summary.runs import OpNumbers, read_runs
 _BYTES_A_KEPT_EVENT = 128  # of the plane: a guess that spares most growing of the list
 
 
-@dataclass
-class CoreOps:
+class CoreOps(Struct):
     """What one pass over a core's ops leaves: sums for all, and events for all but compute."""
 
     programs: list[Program]

@@ -2,10 +2,10 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+from msgspec import Struct
 
 from megascale._common import arrays, kernels
 from megascale._common.arrays import MISSING, Array, Columns
@@ -30,8 +30,7 @@ _OPS_BY_CORE = 512  # enough to compare cores' speeds, and small enough for a th
 _STATS = ("name", "hlo_category", "tf_op", "source", "memory_access_breakdown", *COST_STATS)
 
 
-@dataclass
-class HostOps:
+class HostOps(Struct):
     """The part of a host's summary that is about single ops."""
 
     catalog: str
@@ -130,8 +129,7 @@ def _stats(planes: Mapping[int, Plane], ops: Columns) -> dict[str, Values]:
     }
 
 
-@dataclass(eq=False)
-class _Ops:
+class _Ops(Struct, eq=False, dict=True):
     """All that a catalog is made from. Equal ones make the same catalog, so it is made once."""
 
     programs: list[Program]

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
+from msgspec import Struct, field
 
 from megascale._common import arrays
 from megascale._common.arrays import Array
@@ -47,8 +48,7 @@ def candidates(metadata: dict[str, Values]) -> Array:
     return found
 
 
-@dataclass
-class OpKinds:
+class OpKinds(Struct):
     """A row for each distinct op, as columns that events index."""
 
     part: Array

@@ -1,9 +1,9 @@
 """Sum the self time of every op on one core, as its events go by."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from megascale._common.arrays import Array, Columns
 from megascale._native.op_pass import OpPass, padded
@@ -12,8 +12,7 @@ from megascale.read.trace import ALL_TIME, Events
 from megascale.summary.runs import OpNumbers
 
 
-@dataclass
-class OpTimes:
+class OpTimes(Struct):
     """A row for each op that the core ran."""
 
     numbers: Array  # from OpNumbers

@@ -1,11 +1,11 @@
 """The table of every op."""
 
 import re
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from megascale._common import arrays
 from megascale._common.arrays import MISSING, Array
@@ -26,8 +26,7 @@ _ASYNCHRONOUS = re.compile(r"-(?:start|update|done)\b|^host ")
 _SHORTEST_TIMED_MS = 0.01  # a shorter op's rate is mostly rounding
 
 
-@dataclass(frozen=True)
-class Ops:
+class Ops(Struct, frozen=True):
     table: pa.Table  # costliest first
     utilization: Utilization | None  # None when there is no step
 

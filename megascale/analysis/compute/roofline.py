@@ -1,9 +1,11 @@
 """Hold achieved FLOP and HBM rates against the chip's peaks."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
@@ -15,8 +17,7 @@ _BOUNDS = ("compute", "hbm")
 _CLOCK_MARGIN = 1.05  # a chip's clock may run a little above the one that its peak assumes
 
 
-@dataclass(frozen=True)
-class Peaks:
+class Peaks(Struct, frozen=True):
     """Of one traced core. They are NaN, and `source` is None, when the chip is unknown."""
 
     tflop_per_s: float = np.nan

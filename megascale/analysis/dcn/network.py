@@ -1,9 +1,9 @@
 """Rates between hosts, from each host's own record of the transfers that it sent and received."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
@@ -22,8 +22,7 @@ def gbps(transfers: Columns, rows: Array | slice = slice(None)) -> float:
     return float(transfers["bytes"][rows].sum()) * 8e3 / busy_ps if busy_ps else np.nan
 
 
-@dataclass
-class Network:
+class Network(Struct, dict=True):
     job: Job
     devices: list[Array]  # each host's device ids, sorted as its cores are; empty if unrecorded
     names: list[str]  # the captured hosts, then the peers that were not captured
@@ -34,7 +33,7 @@ class Network:
     @classmethod
     def of(cls, job: Job) -> "Network":
         received = [_timed(job, host, outgoing=False) for host in range(len(job.hosts))]
-        devices = [np.unique(table["destination"]) for table in received]
+        devices = [arrays.distinct(table["destination"]) for table in received]
         network = cls(job, devices, job.names, received)
         for table in received:
             table["peer"] = network.owners(table["source"])

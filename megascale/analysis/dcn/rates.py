@@ -1,16 +1,14 @@
 """How fast the job's links run, and how long they need for a step's bytes."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from megascale.analysis.dcn.network import Network, typical
 from megascale.analysis.steps import Step
 from megascale.model.hardware import Link
 
 
-@dataclass(frozen=True)
-class Rates:
+class Rates(Struct, frozen=True):
     achieved_gbps: float | None  # what a usual host reaches while transfers are in flight
     is_estimate: bool  # that rate comes from stalls, since no host recorded its transfers
     line_gbps: float | None  # the link's rate, or the hosts' own if they were seen to beat it

@@ -1,8 +1,7 @@
 """Series for the DCN plots, where no public table holds the numbers."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from megascale._common import arrays
 from megascale._common.arrays import Array
@@ -17,8 +16,7 @@ from megascale.model.tables.summary import OP_TIMES
 _STEPS_OF_THROUGHPUT, _BINS = 2, 400
 
 
-@dataclass
-class Series:
+class Series(Struct):
     job: Job
     network: Network
     clocks: Clocks

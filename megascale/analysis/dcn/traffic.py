@@ -5,10 +5,10 @@ are added up over the whole step first, and the largest total is taken afterward
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from megascale._common.arrays import Array
 from megascale.model.collective import Collective
@@ -16,8 +16,7 @@ from megascale.model.hardware import Link, link_check
 from megascale.model.topology import Topology, index_in_slice
 
 
-@dataclass(frozen=True)
-class Traffic:
+class Traffic(Struct, frozen=True):
     """The arrays have each collective's bytes in one run, and NaN where that is unknown."""
 
     device_bytes: Array  # from the device that is busiest over the step, which may sit some out

@@ -1,8 +1,7 @@
 """How long each DCN collective takes, how often it runs, and what it asks of the link."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
@@ -15,8 +14,7 @@ from megascale.model.hardware import NO_SLACK_MS
 from megascale.model.tables.summary import OP_TIMES
 
 
-@dataclass(frozen=True)
-class Usage:
+class Usage(Struct, frozen=True):
     """Each array has a value for each of the job's collectives."""
 
     means_ms: Columns  # of an occurrence, those in interruptions aside; NaN if it has none

@@ -1,8 +1,7 @@
 """Fit the replay's links, so that an unchanged replay waits as long as the real cores did."""
 
-from dataclasses import replace
-
 import numpy as np
+from msgspec.structs import replace
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns

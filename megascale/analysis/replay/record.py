@@ -1,14 +1,13 @@
 """The input of a replay: the recorded steps, and the links that they run on."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from megascale._common.arrays import Array
 
 STEP_END = -1
 
 
-@dataclass
-class Record:
+class Record(Struct):
     """Some steps of cores that run the same ops. Times are lengths in ps, so no clock is shared.
 
     An occurrence is one run of a DCN collective. A stretch is the time from one event to the next,
@@ -49,8 +48,7 @@ class Record:
         return int((self.events == STEP_END).sum()) - self.warm_up
 
 
-@dataclass(frozen=True)
-class Links:
+class Links(Struct, frozen=True):
     gbps: Array  # of each link
     in_turn: bool = False  # a link carries one transfer at a time, and is not shared equally
     # Who must have sent before a one-to-one transfer starts: its "sender", the "pair", or "all".

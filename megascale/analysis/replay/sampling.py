@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
@@ -25,8 +25,7 @@ _FEWEST_HOSTS = 4
 _NETWORK_WAIT = 0.02  # of the time in flight. A shorter wait is only the last copy to the chip
 
 
-@dataclass
-class Recording:
+class Recording(Struct):
     record: Record
     cores: list[Core]  # the first is the lead
     hosts: list[int]  # of each link

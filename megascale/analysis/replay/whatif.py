@@ -1,10 +1,11 @@
 """Predict the step under a change, by replaying a sample of the recorded steps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from megascale._common.arrays import Array
 from megascale._native.pairing import STALLED_PS
@@ -24,8 +25,7 @@ _RECORDED_BOUNDS, _SLOWEST_GUESS = (0.9, 1.1), 0.1
 _ROUGH = 0.05  # most large errors come from replays that miss the recorded step by more than this
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(Struct, frozen=True):
     bandwidth: float = 1.0
     stragglers: Sequence[Straggler] = ()  # to fix
     slow_links: Sequence[SlowLink] = ()  # to fix
@@ -33,8 +33,7 @@ class Change:
     free: Sequence[int] = ()  # collectives that would take no time
 
 
-@dataclass
-class Model:
+class Model(Struct):
     recording: Recording
     links: Links
     delay_ps: Array
@@ -62,8 +61,7 @@ class Model:
         return Replay(changed, replace(self.links, gbps=gbps), self.delay_ps * delayed).step_ps
 
 
-@dataclass
-class Replayer:
+class Replayer(Struct, dict=True):
     job: Job
     network: Network
     clocks: Clocks

@@ -1,9 +1,11 @@
 """Summarize one host's files. This is the task that a thread or a Ray worker runs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
+
+from msgspec import Struct
 
 from megascale._common import streams
 from megascale._common.errors import InputError
@@ -20,8 +22,7 @@ T = TypeVar("T")
 _ANOTHER_FORM_WONT_HELP = ("gpu_capture", "no_devices", "no_device_activity")
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(Struct, frozen=True):
     host: HostFiles
     dump: Sequence[ModuleFacts] = ()
     dump_identity: str = ""
