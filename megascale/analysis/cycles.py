@@ -74,7 +74,8 @@ def uncertainty_ms(steps: Columns, length: int) -> float | None:
     hosts, errors = len(arrays.distinct(steps["host"])), []
     for rows in _some_cores(steps):
         step_ps, numbers = steps["step_ps"][rows], steps["step"][rows]
-        place = numbers % length
+        # Until a cycle has been seen twice over, it may be chance, and so counts as noise.
+        place = numbers % (length if len(rows) >= 2 * length else 1)
         if len(rows) <= len(np.unique(place)):
             continue
         variance = _variance(step_ps, place)

@@ -43,7 +43,7 @@ class Pauses(Struct, frozen=True):
     hosts: int
     mean_ms: float
     per_step_ms: float
-    worst_host_ms: float  # a step: the extra pausing of a host that has over twice any other's
+    mostly_one_host: bool
 
 
 class Lateness(Struct, frozen=True):
@@ -213,19 +213,11 @@ def _repeater(
     host = max(pausing, key=lambda host: pausing[host][1].sum(), default=None)
     if host is None:
         return None
+    # Any host may have short pauses of its own, so only those of a like length are counted.
+    usual_ms = float(np.median(pausing[host][1]))
     delays = others | {h: lengths for h, (_, lengths) in pausing.items()}
-
-    def counts(like_ms: float) -> tuple[int, int]:
-        """Its pauses and the job's. Any host may have short ones, so those are not counted."""
-        each = {h: int((lengths > _LIKE * like_ms).sum()) for h, lengths in delays.items()}
-        return each[host], sum(each.values()) + _left_out(job, host, like_ms)
-
-    lengths = np.sort(delays[host])[::-1]
-    if len(lengths) > _FEWEST_PAUSES:  # its long pauses may stand out from many short ones
-        own, total = counts(lengths[_FEWEST_PAUSES])
-        if own == total:
-            return host
-    own, total = counts(float(np.median(lengths)))
+    counts = {h: int((lengths > _LIKE * usual_ms).sum()) for h, lengths in delays.items()}
+    own, total = counts[host], sum(counts.values()) + _left_out(job, host, usual_ms)
     if own < _FEWEST_PAUSES or own < 0.6 * total:
         return None
     hosts = len(job.hosts)
@@ -251,15 +243,16 @@ def _pauses(job: Job, pausing: dict[int, tuple[Straggler, Array]], step_ms: floa
     if not pausing:
         return None
     lengths = np.concatenate([pauses for _, pauses in pausing.values()])
-    by_host_ms = sorted(own.mean() * host.late_steps / host.steps for host, own in pausing.values())
+    per_step_ms = sum(own.mean() * host.late_steps / host.steps for host, own in pausing.values())
     # Pauses of several hosts in one step overlap, so a step loses no more than the longest. Nor
     # would the mean step get shorter than the shortest one seen.
     most_ms = min(lengths.max(), step_ms - job.steps["step_ps"].min() / 1e9)
-    next_ms, worst_ms = [0, *by_host_ms][-2:]
+    next_ms, worst_ms = [0, *sorted(own.sum() for _, own in pausing.values())][-2:]
+    per_step_ms = float(min(per_step_ms, most_ms))
     return Pauses(
         count=len(lengths),
         hosts=len(pausing),
         mean_ms=float(lengths.mean()),
-        per_step_ms=float(min(sum(by_host_ms), most_ms)),
-        worst_host_ms=float(min(worst_ms - next_ms, most_ms)) if worst_ms > 2 * next_ms else 0.0,
+        per_step_ms=per_step_ms,
+        mostly_one_host=bool(worst_ms > 2 * next_ms and worst_ms > lengths.sum() / 2),
     )

@@ -56,7 +56,8 @@ def straggler_doubts(measured: Measurements) -> Iterator[tuple[str, str]]:
             f" If the load moves between chips, profile about {needed} steps to rule one out.",
         )
     pauses = lateness.pauses
-    if pauses and len(measured.job.hosts) > 1 and pauses.worst_host_ms >= material_ms:
+    is_costly = pauses and pauses.per_step_ms >= material_ms
+    if pauses and is_costly and pauses.mostly_one_host and len(measured.job.hosts) > 1:
         which = "the only" if pauses.hosts == 1 else "most of the time of the"
         yield (
             "few_pauses",

@@ -99,13 +99,6 @@ def test_pauses_name_a_host_only_when_chance_cannot_explain_them(tmp_path):
     assert named_hosts(twice) == set() and "straggler" in twice.verdict.untested
 
 
-def test_long_pauses_of_one_host_show_through_everyones_short_ones(tmp_path):
-    def pause(host, run):
-        return 1000 * (run % 2 == host) + 9000 * (host == 1 and run % 3 == 2)
-
-    assert lockstep.analyze(tmp_path, hosts=2, runs=14, pause=pause).verdict.hosts == ["h1"]
-
-
 def test_a_host_with_most_of_a_few_pauses_leaves_a_straggler_untested(tmp_path):
     pauses = {(1, 3), (1, 6), (1, 9), (0, 5)}
     result = lockstep.analyze(tmp_path, runs=11, pause=lambda *at: 9000 * (at in pauses))
