@@ -19,8 +19,9 @@ class Clock:
         heapq.heappush(self._events, (time, next(self._order), action))
 
     def run(self, until: float = math.inf) -> None:
-        while self._events and self._events[0][0] <= until:
-            time, _, action = heapq.heappop(self._events)
+        events, pop = self._events, heapq.heappop
+        while events and events[0][0] <= until:
+            time, _, action = pop(events)
             action(time)
 
 
@@ -34,7 +35,9 @@ class Gate:
         self.waiting: list[Callable[[float], object]] = []
 
     def reach(self, time: float) -> None:
-        self.missing, self.time = self.missing - 1, max(self.time, time)
+        self.missing -= 1
+        if time > self.time:
+            self.time = time
         if not self.missing:
             for action in self.waiting:
                 action(self.time)
@@ -45,7 +48,9 @@ class Link:
 
     def __init__(self, clock: Clock, gbps: float, in_turn: bool):
         self._clock, self._ps_a_byte, self._in_turn = clock, 8e3 / gbps, in_turn
-        self._now = self._alarm = -math.inf
+        self._now = -math.inf
+        self._due = math.inf  # when the next transfer will be done
+        self._alarm = math.inf  # when the clock will wake this link: then, or earlier
         self._served = 0.0  # what a transfer present from the start would have been given
         self._active: list[tuple[float, int, Gate]] = []
         self._order = count()
@@ -62,22 +67,30 @@ class Link:
         self._set_alarm()
 
     def _advance(self, time: float) -> None:
-        if self._active and time > self._now:
-            self._served += (time - self._now) / len(self._active)
-        self._now = max(self._now, time)
+        if time > self._now:
+            if self._active:
+                self._served += (time - self._now) / len(self._active)
+            self._now = time
 
     def _set_alarm(self) -> None:
-        self._alarm = self._now + max(self._active[0][0] - self._served, 0) * len(self._active)
-        self._clock.at(self._alarm, self._wake)
+        """A new transfer mostly delays the others. An alarm that is too early then just stays."""
+        left = self._active[0][0] - self._served
+        due = self._now + left * len(self._active) if left > 0 else self._now
+        self._due = due
+        if due < self._alarm:
+            self._alarm = due
+            self._clock.at(due, self._wake)
 
     def _wake(self, time: float) -> None:
-        if time != self._alarm or not self._active:  # a later transfer has moved it
+        if time != self._alarm:  # an earlier alarm took its place
             return
-        self._advance(time)
-        done = [heapq.heappop(self._active)[2]]
-        while self._active and self._active[0][0] <= self._served + 1:
-            done.append(heapq.heappop(self._active)[2])
-        if self._active:
+        self._alarm, active, done = math.inf, self._active, []
+        if time >= self._due:
+            self._advance(time)
+            done.append(heapq.heappop(active)[2])
+            while active and active[0][0] <= self._served + 1:
+                done.append(heapq.heappop(active)[2])
+        if active:
             self._set_alarm()
         for gate in done:
             gate.reach(self._now)

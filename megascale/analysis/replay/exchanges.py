@@ -53,17 +53,20 @@ class Exchanges:
         else:
             everyone = self._start == "all"
             keys = [(i, 0)] if everyone else [(i, -1 - to), (i, core)]
-            gates = [
-                self._starts.setdefault(k, Gate(len(self._link) if everyone else 2)) for k in keys
-            ]
+            size, starts = len(self._link) if everyone else 2, self._starts
+            gates = [starts.get(key) or starts.setdefault(key, Gate(size)) for key in keys]
             gates[0].waiting.append(partial(self._start_pair, core, i))
             for gate in gates:
                 gate.reach(time)
 
     def _start_pair(self, core: int, i: int, time: float) -> None:
         to = self._sends_to[core][i]
-        for link in (self._links[0][self._link[core]], self._links[1][self._link[-1 - to]]):
-            self._clock.at(time, partial(link.carry, self._sizes[core][i], self._gates[i, to]))
+        self._clock.at(time, partial(self._carry_pair, core, i, to))
+
+    def _carry_pair(self, core: int, i: int, to: int, time: float) -> None:
+        size, gate = self._sizes[core][i], self._gates[i, to]
+        self._links[0][self._link[core]].carry(size, gate, time)
+        self._links[1][self._link[-1 - to]].carry(size, gate, time)
 
     def _pair_up(self, record: Record) -> None:
         """Give each member of a group its own gates. A piece counts once for each of its links."""
