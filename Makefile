@@ -1,17 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# uv, if you have it, installs the development packages in a quarter of pip's time.
+PIP_DEV := $(if $(shell command -v uv),uv pip install --quiet --python $(BIN)/python,$(PIP) --no-compile)
 SCANNER := $(wildcard megascale/_native/*.c megascale/_native/*.h)
 FUZZ_SECONDS ?= 600
 
-.PHONY: demo test lint bench fuzz
+.PHONY: demo test pytest lint bench fuzz
 
 demo: .venv/.installed
 	$(BIN)/megascale analyze sample_profiles/slow_link --out demo
 	$(BIN)/megascale report sample_profiles/slow_link -o demo/report.html
 	$(BIN)/haltdecode sample_logs/failed_job || test $$? = 1
 
-test: lint
+# The linters use one core, so they run beside the tests.
+test: .venv/.installed-dev
+	$(MAKE) --jobs 2 --no-print-directory lint pytest
+
+pytest: .venv/.installed-dev
 	$(BIN)/pytest -q -n 2 --dist worksteal --durations=15
 
 lint: .venv/.installed-dev
@@ -68,6 +74,6 @@ fuzz:
 unexport PYTHONDONTWRITEBYTECODE
 .venv/.installed-dev: pyproject.toml setup.py $(SCANNER)
 	$(PYTHON) -m venv .venv
-	$(PIP) --no-compile -e '.[dev]'
+	$(PIP_DEV) -e '.[dev]'
 	$(BIN)/python -m compileall -q megascale haltdecode
 	touch $@ .venv/.installed
