@@ -6,7 +6,7 @@
 
 typedef uint64_t Pair __attribute__((vector_size(16), aligned(1), may_alias));
 
-enum { LAYOUT_BYTES = 128, LAYOUT_COUNT = 64, TIME_FIELDS = 2 };
+enum { LAYOUT_BYTES = 128, LAYOUT_COUNT = 128, TIME_FIELDS = 2 };
 /* What may be loaded from an event's start: all of a layout, and a word from its last byte. */
 enum { LAYOUT_ROOM = LAYOUT_BYTES + 8 };
 
@@ -18,11 +18,16 @@ typedef struct {
   uint8_t at[TIME_FIELDS + MOST_NUMBERS];
   int64_t *column[MOST_NUMBERS];
   size_t stat_count;
+  /* For a scan that gives each stat's kind and size too, which lists every wanted stat. */
+  uint8_t kind[MOST_NUMBERS], text_size[MOST_NUMBERS];
+  size_t capacity; /* of the Stats. It is 0 in a scan that gives only numbers */
+  const uint8_t *input;
 } __attribute__((aligned(64))) Layout;
 
-/* An event's size and the length of its id nearly always settle its layout. */
+/* An event's size and the length of its id nearly always narrow its layout down to two. This gives
+ * the place of the one learnt last, and the other follows it. */
 INLINE size_t layout_number(const uint8_t *event) {
-  return (size_t)(2 * event[1] + (event[3] >> 7)) % LAYOUT_COUNT;
+  return (size_t)(2 * event[1] + (event[3] >> 7)) * 2 % LAYOUT_COUNT;
 }
 
 static void forget(Layout *layout) {
@@ -50,12 +55,34 @@ static uint64_t learn_varint(Layout *layout, const uint8_t *event, size_t *at, s
   return 0;
 }
 
+/* Takes the value of a wanted stat, which lies from `at` to `end`, as the layout's stat `stat`. */
+static int learn_value(Layout *layout, const uint8_t *event, size_t at, size_t end, size_t stat) {
+  size_t field = TIME_FIELDS + stat;
+  uint8_t tag = event[at], kind = layout->kind[stat] = tag >> 3;
+  int is_integer = tag == TAG(STAT_UINT64, VARINT) || tag == TAG(STAT_INT64, VARINT);
+  if (is_integer || (layout->capacity && tag == TAG(STAT_REFERENCE, VARINT))) {
+    layout->at[field] = (uint8_t)(at + 1), layout->text_size[stat] = 0;
+    layout->bits[field] = learn_varint(layout, event, &at, end, TAG(kind, VARINT));
+    return layout->bits[field] && at == end;
+  }
+  if (!layout->capacity || tag != TAG(STAT_TEXT, DELIMITED)) return 0;
+  if (!learn_bytes(layout, event, &at, end, 2) || event[at - 1] != end - at) return 0;
+  layout->at[field] = (uint8_t)at, layout->text_size[stat] = event[at - 1];
+  return 1;
+}
+
 /* Returns 0 unless the event is as the profiler writes them: id, offset and duration, then stats
- * that each start with their id, of which the wanted ones hold one integer. */
-static int learn(Layout *layout, const uint8_t *event, Stats stats, uint32_t *seen) {
+ * that each start with their id. A wanted one must hold one integer, or with no `seen`, one
+ * integer, reference or text. */
+static int learn(Layout *layout, Bytes in, const uint8_t *event, Stats stats, uint32_t *seen) {
   size_t at = 0, end = 2u + event[1];
   memset(layout, 0, sizeof *layout);
   if (event[0] != TAG(4, DELIMITED) || end > LAYOUT_BYTES) return 0;
+  if (!seen) {
+    layout->input = in.data, layout->capacity = stats.capacity, layout->stat_count = stats.count;
+    for (size_t slot = 0; slot < stats.count; slot++)
+      layout->column[slot] = stats.cells + 3 * slot * stats.capacity;
+  }
   learn_bytes(layout, event, &at, end, 2);
   if (!(layout->id_bits = learn_varint(layout, event, &at, end, TAG(1, VARINT)))) return 0;
   for (int field = 0; field < TIME_FIELDS; field++) {
@@ -74,13 +101,9 @@ static int learn(Layout *layout, const uint8_t *event, Stats stats, uint32_t *se
     learn_bytes(layout, event, &id_at, at, at - id_at);
     for (size_t slot = 0; slot < stats.count; slot++) {
       if ((uint64_t)stats.ids[slot] != id) continue;
-      if (layout->stat_count == MOST_NUMBERS) return 0;
-      size_t field = TIME_FIELDS + layout->stat_count, value_at = at;
-      uint8_t tag = TAG(event[at] == TAG(STAT_INT64, VARINT) ? STAT_INT64 : STAT_UINT64, VARINT);
-      layout->at[field] = (uint8_t)(at + 1);
-      layout->bits[field] = learn_varint(layout, event, &value_at, stat_end, tag);
-      if (!layout->bits[field] || value_at != stat_end) return 0;
-      layout->column[layout->stat_count++] = number_column(stats, seen, slot);
+      size_t stat = seen ? layout->stat_count++ : slot;
+      if (stat == MOST_NUMBERS || !learn_value(layout, event, at, stat_end, stat)) return 0;
+      if (seen) layout->column[stat] = number_column(stats, seen, slot);
     }
     at = stat_end;
   }

@@ -69,8 +69,8 @@ def events(data: Any, lines: Array, wanted: Wanted, careful: bool) -> Iterator[B
     refusals = 0  # by the sink, in a row
     while status in (_MORE, _NOT_NUMBERS):
         out = [np.empty(BATCH_EVENTS, kind) for kind in (np.int32, np.int64, np.int64)]
-        shape = (BATCH_EVENTS,) if as_numbers else (3, BATCH_EVENTS)
-        cells = np.empty((len(stat_ids), *shape), np.int64)
+        if as_numbers:  # a batch keeps these, where it copies the others
+            cells = np.empty((len(stat_ids), BATCH_EVENTS), np.int64)
         # What a sink refuses comes back in small batches, so rest one that keeps refusing.
         buffers = sink.buffers(BATCH_EVENTS) if sink and refusals < _MOST_REFUSALS else None
         position, wants = int(cursors[line, 0]), (*row_map, stat_ids, as_numbers)
@@ -85,7 +85,8 @@ def events(data: Any, lines: Array, wanted: Wanted, careful: bool) -> Iterator[B
             row, start_ps, duration_ps = (column[:count] for column in out)
             stats = _numbers(cells, count, seen) if as_numbers else _cells(data, cells, count)
             yield Batch(row, start_ps, duration_ps, stats)
-        as_numbers = as_numbers and status != _NOT_NUMBERS
+        if status == _NOT_NUMBERS:
+            as_numbers, cells = False, np.empty((len(stat_ids), 3, BATCH_EVENTS), np.int64)
 
 
 def _numbers(cells: Array, count: int, seen: int) -> list[Array]:

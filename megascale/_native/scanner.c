@@ -3,8 +3,8 @@
 #include <string.h>
 
 enum { VARINT = 0, FIXED64 = 1, DELIMITED = 2, GROUP_START = 3, GROUP_END = 4, FIXED32 = 5 };
-enum { MOST_GROUP_DEPTH = 64, STAT_UINT64 = 3, STAT_INT64 = 4, STAT_TEXT = 5 };
-enum { MOST_NUMBERS = 16, SINK_EVENTS = 256 };
+enum { STAT_UINT64 = 3, STAT_INT64 = 4, STAT_TEXT = 5, STAT_REFERENCE = 7 };
+enum { MOST_GROUP_DEPTH = 64, MOST_NUMBERS = 16, SINK_EVENTS = 256 };
 
 #define TAG(number, wire_type) ((number) << 3 | (wire_type))
 #define TRY(call)                          \
@@ -411,7 +411,7 @@ ScanStatus scan_events(Bytes in, int64_t *lines, size_t line_count, size_t *line
       }
 #if WORDS_ARE_QUICK
       /* Learning costs more than reading, so give up on events whose layouts keep changing. */
-      if (out.numbers_seen && !whole && r.limit - r.at > LAYOUT_ROOM &&
+      if (stats.count <= MOST_NUMBERS && !whole && r.limit - r.at > LAYOUT_ROOM &&
           lessons < 64 + used / 1024) {
         size_t room = smaller((size_t)(r.limit - r.at) - LAYOUT_ROOM, (size_t)(r.end - r.at));
         const uint8_t *until = r.at + smaller(room, budget - used);
@@ -420,7 +420,8 @@ ScanStatus scan_events(Bytes in, int64_t *lines, size_t line_count, size_t *line
         used += (size_t)(r.at - before);
         if (r.at > before) continue;
         Layout *layout = &layouts[layout_number(r.at)];
-        if (!learn(layout, r.at, stats, out.numbers_seen)) forget(layout);
+        layout[1] = layout[0];
+        if (!learn(layout, in, r.at, stats, out.numbers_seen)) forget(layout);
         lessons++;
       }
 #endif

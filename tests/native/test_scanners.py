@@ -154,7 +154,7 @@ def test_damage_gives_a_named_error_or_the_same_reading(data, edits, cut):
 
 
 @st.composite
-def plain_event(draw):
+def plain_event(draw, text_one_in):
     """As the profiler writes one, so that the scanner learns its layout."""
     value = st.sampled_from([0, 5, 77, 300, 9000, 2**40, 2**40 + 12345, 2**55, 2**59])
     fields = [
@@ -162,17 +162,21 @@ def plain_event(draw):
     ]
     for stat_id in draw(st.lists(st.sampled_from([1, 2, 3, 4, 200]), max_size=6)):
         held = draw(st.sampled_from([b"\x18", b"\x20"])) + varint(draw(value | st.just(-1)))
-        if stat_id > 3 or draw(st.integers(0, 30)) == 0:
-            held = draw(st.sampled_from([b"\x11" + bytes(8), b"\x2a\x02ab", b"\x38\x01", b""]))
+        if stat_id > 3 or draw(st.integers(1, text_one_in)) == 1:
+            held = draw(
+                st.sampled_from([b"\x11" + bytes(8), b"\x2a\x02ab", b"\x2a\x00", b"\x38\x01", b""])
+            )
         body = b"\x08" + varint(stat_id) + held
         fields.append(b"\x22" + varint(len(body)) + body)
     body = b"".join(fields)
     return b"\x22" + varint(len(body)) + body
 
 
+@pytest.mark.parametrize("text_one_in", [30, 2], ids=["mostly integers", "much text"])
 @seeded
-@given(st.lists(plain_event(), min_size=1, max_size=5), st.randoms(use_true_random=False))
-def test_learnt_layouts_read_what_the_careful_reader_does(kinds, random):
+@given(st.data(), st.randoms(use_true_random=False))
+def test_learnt_layouts_read_what_the_careful_reader_does(text_one_in, data, random):
+    kinds = data.draw(st.lists(plain_event(text_one_in), min_size=1, max_size=5))
     events = [bytearray(random.choice(kinds)) for _ in range(12)]
     for own in random.sample(events, random.randint(0, 2)):  # the same size, and one bit off
         own[random.randrange(2, len(own))] ^= 1 << random.randrange(8)

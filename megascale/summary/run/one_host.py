@@ -72,10 +72,11 @@ def _content(file: File) -> bytes:
 
 def _summarize_file(task: Task, file: File) -> HostSummary:
     host = task.host
-    beside = [hlo.identity for _, hlo in host.hlo]
-    key = cache.key(file.identity, task.dump_identity, str(task.most_detail_rows), *beside)
-    cached = task.use_cache and file.size > 0  # a pipe has no size, and no identity either
-    if cached and (summary := cache.load(key)):
+    key = None
+    if task.use_cache and file.size > 0:  # a pipe has no size, and no identity either
+        beside = [hlo.identity for _, hlo in host.hlo]
+        key = cache.key(file.identity, task.dump_identity, str(task.most_detail_rows), *beside)
+    if key and (summary := cache.load(key)):
         problems = [replace(problem, file=file.label) for problem in summary.problems]
         return replace(summary, host=host.name, file=file.label, problems=problems)
     summary = use_trace(
@@ -84,6 +85,6 @@ def _summarize_file(task: Task, file: File) -> HostSummary:
             host.name, t, modules_of(host, t, task.dump), task.threads, task.most_detail_rows
         ),
     )
-    if cached:
+    if key:
         cache.store(key, summary)
     return summary
