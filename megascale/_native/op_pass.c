@@ -6,12 +6,14 @@ static int has_room(const OpPass *pass, size_t events) {
 }
 
 /* Gives the union of the events' flags, or -1 if an op is out of range. */
-static int flags_among(OpEvents events, const OpPass *pass) {
-  int flags = 0;
-  for (size_t i = 0; i < events.count; i++) {
-    if ((size_t)events.op[i] >= pass->op_count) return -1;
-    flags |= pass->flags[events.op[i]];
-  }
+WIDE_IF_ABLE static int flags_among(OpEvents events, const OpPass *pass) {
+  uint32_t highest = 0;
+  for (size_t i = 0; i < events.count; i++)
+    highest = (uint32_t)events.op[i] > highest ? (uint32_t)events.op[i] : highest;
+  if (events.count && (highest >= pass->op_count || highest > INT32_MAX)) return -1;
+  uint8_t flags = 0;
+#pragma GCC unroll 8
+  for (size_t i = 0; i < events.count; i++) flags |= pass->flags[events.op[i]];
   return flags;
 }
 
@@ -50,9 +52,8 @@ static size_t sum_usual_events(OpEvents events, size_t i, OpPass *pass) {
     sums[op].occurrences++;
     sums[op].self_ps += (uint64_t)duration, inner_ps += (uint64_t)duration;
     last_end = duration ? start + duration : last_end;
-    /* Writing every event is quicker than a branch that the CPU can't predict. */
-    *kept = (KeptEvent){op, events.start[i], events.duration[i], start, duration};
-    kept += flags[op] & KEEP;
+    if (flags[op] & KEEP)
+      *kept++ = (KeptEvent){op, events.start[i], events.duration[i], start, duration};
   }
   if (depth > 1) sums[top[-1].op].self_ps -= inner_ps;
   size_t last = i;
@@ -75,19 +76,39 @@ static void sum_any_event(OpEvents events, size_t i, OpPass *pass) {
   if (pass->flags[e.op] & KEEP) pass->kept[state->kept++] = e;
 }
 
+/* Adds the events' busy time, if none overlaps an earlier one. That is usual, and needs no loop
+ * that goes from one event to the next. Returns 0, having done nothing, if one does. */
+WIDE_IF_ABLE static int cover_if_apart(Cover *busy, const int64_t *start, const int64_t *duration,
+                                       size_t count) {
+  size_t last = count - 1;
+  uint64_t total_ps = (uint64_t)duration[last], signs = total_ps;
+  for (size_t i = 0; i < last; i++) {
+    uint64_t own = (uint64_t)duration[i];
+    total_ps += own, signs |= own | ((uint64_t)start[i + 1] - (uint64_t)start[i] - own);
+  }
+  int64_t end = (int64_t)((uint64_t)start[last] + (uint64_t)duration[last]);
+  if (signs >> 63) return 0;
+  if (end <= busy->reached) return 1; /* they are all inside a loop, which has their time */
+  if (start[0] < busy->reached) return 0;
+  busy->total_ps += total_ps, busy->reached = end;
+  return 1;
+}
+
 static void add_busy_time(OpEvents events, OpPass *pass) {
   PassState *state = pass->state;
   Cover busy = state->busy;
   size_t mark = state->marks_passed;
-  for (size_t i = 0; i < events.count;) {
+  for (size_t i = 0, stop; i < events.count; i = stop) {
     for (; mark < pass->mark_count && pass->marks[mark] <= events.start[i]; mark++)
       pass->before[mark] = (BeforeMark){covered_before(busy, pass->marks[mark]),
                                         (int64_t)(state->events + i)};
-    int64_t next_mark = mark < pass->mark_count ? pass->marks[mark] : INT64_MAX;
-    do {
-      int64_t start = events.start[i];
-      cover(&busy, start, (int64_t)((uint64_t)start + (uint64_t)events.duration[i]));
-    } while (++i < events.count && events.start[i] < next_mark);
+    stop = events.count;
+    if (mark < pass->mark_count && pass->marks[mark] <= events.start[stop - 1])
+      for (stop = i + 1; stop < events.count && events.start[stop] < pass->marks[mark];) stop++;
+    if (cover_if_apart(&busy, events.start + i, events.duration + i, stop - i)) continue;
+    for (; i < stop; i++)
+      cover(&busy, events.start[i],
+            (int64_t)((uint64_t)events.start[i] + (uint64_t)events.duration[i]));
   }
   state->busy = busy, state->marks_passed = mark, state->events += events.count;
 }
@@ -111,7 +132,7 @@ int pass_ops(OpEvents events, OpPass *pass) {
 
 /* Whether the events are in order, with times of sensible sizes. A step back or a negative
  * duration sets high bits, so this needs no comparison for each event. */
-static int are_orderly(OpEvents events, int64_t latest_start) {
+WIDE_IF_ABLE static int are_orderly(OpEvents events, int64_t latest_start) {
   uint64_t bits = (uint64_t)events.duration[0];
   for (size_t i = 1; i < events.count; i++)
     bits |= ((uint64_t)events.start[i] - (uint64_t)events.start[i - 1]) |

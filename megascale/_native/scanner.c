@@ -292,7 +292,7 @@ static ScanStatus read_event_stats(Bytes in, Reader r, Stats stats, size_t row) 
   return SCAN_DONE;
 }
 
-static void mark_absent(int64_t *column, size_t count) {
+WIDE_IF_ABLE static void mark_absent(int64_t *column, size_t count) {
   for (size_t i = 0; i < count; i++) column[i] = INT64_MIN;
 }
 

@@ -6,6 +6,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* For a short loop that gains from wider vectors. The loader picks the version for the CPU. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(MEGASCALE_NO_AVX2)
+#define WIDE_IF_ABLE __attribute__((target_clones("avx2", "default")))
+#else
+#define WIDE_IF_ABLE
+#endif
+
 typedef enum {
   SCAN_DONE = 0,
   SCAN_MORE = 1, /* the output is full: call again */
