@@ -37,6 +37,18 @@ with tempfile.TemporaryDirectory() as scratch:
     data, _ = raw_to_tool_data.xspace_to_tool_data(paths, "megascale_stats", hosts)
     assert json.loads(data)[0]["rows"]
 """
+# All that `analyze` does once the hosts' summaries are made. With Ray, the driver does this alone.
+DRIVER = """
+import pickle, sys, time
+import megascale.api
+capture = megascale.api.discover([sys.argv[1]], None)
+summaries, problems = megascale.api.summarize_hosts(capture, cache=False)
+sent = [pickle.dumps(summaries.pop(0), protocol=5) for _ in range(len(summaries))]
+start = time.perf_counter()
+megascale.api.summarize_hosts = lambda *_: ([pickle.loads(each) for each in sent], problems)
+megascale.analyze(sys.argv[1]).to_dict()
+print(f"  {time.perf_counter() - start:.1f} s for {sum(map(len, sent)) / 1e6:.0f} MB of summaries")
+"""
 MEGASCALE = [sys.executable, "-m", "megascale"]
 
 
@@ -120,6 +132,12 @@ def many_hosts(root: Path, runs: int) -> None:
     print(f"256 hosts ({size(folder)})\n  megascale {usual(analyze(folder), runs)}")
 
 
+def driver(root: Path, runs: int) -> None:
+    folder = capture(root, "many_steps", 1000)
+    print("The driver's work for 1,000 hosts of 2,640 steps", flush=True)
+    subprocess.run([sys.executable, "-c", DRIVER, str(folder)], check=True)
+
+
 def start_up(root: Path, runs: int) -> None:
     print(f"megascale --help\n            {usual([*MEGASCALE, '--help'], 10)}")
     os.environ["XDG_CACHE_HOME"] = str(root / "cache")
@@ -137,6 +155,7 @@ CASES: dict[str, Callable[[Path, int], None]] = {
     ),
     "dense": partial(beside_xprof, "12 hosts, dense in collectives", ("dense_hosts",)),
     "256-hosts": many_hosts,
+    "driver": driver,
     "start-up": start_up,
 }
 
@@ -145,7 +164,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of: {', '.join(CASES)}")
     parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--keep", type=Path, help="make the captures here (10 GB), and reuse them")
+    parser.add_argument("--keep", type=Path, help="make the captures here (20 GB), and reuse them")
     options = parser.parse_args()
     if unknown := set(options.cases) - CASES.keys():
         parser.error(f"no such case: {', '.join(unknown)}")

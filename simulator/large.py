@@ -64,6 +64,16 @@ def dense_hosts(folder: _Folder, megabytes: float = 210) -> Written:
     return written
 
 
+def many_steps(folder: _Folder, hosts: int = 1000, steps: int = 2640) -> Written:
+    """Hosts in two slices that run a tiny program, as often as one with 500 MB of ops would run.
+
+    So the files are small, and their summaries are as large as those of a long capture.
+    """
+    job = replace(_BASE, program=Synthetic(2, 2, 8 << 20), hosts_per_slice=hosts // 2, steps=3)
+    run = simulate(replace(job, host_records="none", embed_hlo=False))
+    return _repeat(run, folder, steps, hosts)
+
+
 def many_collectives(
     folder: _Folder, collectives: int = 50, hlo_scale: float = 1, steps: int = 10
 ) -> Written:

@@ -5,6 +5,7 @@ These functions work on the buffers instead.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,13 @@ def stable_order(codes: Array) -> Array:
 def run_starts(ordered: Array) -> Array:
     """Where each run of equal values starts."""
     return np.flatnonzero(np.concatenate([[len(ordered) > 0], ordered[1:] != ordered[:-1]]))
+
+
+def slices(*keys: Array) -> list[slice]:
+    """Each stretch of rows over which all the keys stay the same. Selecting one copies nothing."""
+    changes = np.flatnonzero(np.any([key[1:] != key[:-1] for key in keys], axis=0)) + 1
+    edges = [0, *changes.tolist(), len(keys[0])] if len(keys[0]) else []
+    return [slice(*pair) for pair in pairwise(edges)]
 
 
 def groups(codes: Array) -> dict[int, Array]:

@@ -172,14 +172,13 @@ def _fit(own: Array, theirs: Array, offset_ps: float, step_ps: float) -> _Fit | 
     mine = own[:: len(own) // _MOST_ANCHORS + 1]
     if abs(offset_ps) > _KEY_NS * 250:
         return None
+    times = theirs % _KEY_NS
+    first_ns, last_ns = times.min() - step_ps / 2000, times.max() + step_ps / 2000
     for _ in range(2):  # the second pass matches from a better start
         moved = mine + int(offset_ps / 1000)
         gap = (theirs[arrays.nearest(theirs, moved)] - moved) * 1000.0
         # Only where both were capturing can a moment be missed for a real reason.
-        times = theirs % _KEY_NS
-        shared = (moved % _KEY_NS >= times.min() - step_ps / 2000) & (
-            moved % _KEY_NS <= times.max() + step_ps / 2000
-        )
+        shared = (moved % _KEY_NS >= first_ns) & (moved % _KEY_NS <= last_ns)
         gap = np.sort(gap[shared & (np.abs(gap) < step_ps / 2)])
         if len(gap) < _FEWEST_MATCHES:
             return None

@@ -24,7 +24,7 @@ def cycle_length(steps: Columns) -> int:
     return length if 2 * votes[length] > len(found) else 1
 
 
-def _some_cores(steps: Columns) -> list[Array]:
+def _some_cores(steps: Columns) -> list[slice]:
     cores = core_rows(steps)
     return cores[:: len(cores) // _MOST_CORES + 1]
 
@@ -65,7 +65,7 @@ def whole_cycles(steps: Columns, length: int) -> Columns:
         places = list(arrays.groups(steps["step"][rows] % length).values())
         if len(places) == length:
             cycles = min(map(len, places))
-            kept += [rows[own[:cycles]] for own in places]
+            kept += [rows.start + own[:cycles] for own in places]
     return arrays.select(steps, np.sort(np.concatenate(kept)))
 
 
@@ -75,15 +75,15 @@ def uncertainty_ms(steps: Columns, length: int) -> float | None:
     for rows in _some_cores(steps):
         step_ps, numbers = steps["step_ps"][rows], steps["step"][rows]
         # Until a cycle has been seen twice over, it may be chance, and so counts as noise.
-        place = numbers % (length if len(rows) >= 2 * length else 1)
-        if len(rows) <= len(np.unique(place)):
+        place = numbers % (length if len(step_ps) >= 2 * length else 1)
+        if len(step_ps) <= len(np.unique(place)):
             continue
         variance = _variance(step_ps, place)
         # When hosts take turns to pause, a long step is followed by a short one, and the runs
         # still end at an even pace. Only the pauses at the capture's edges then move the mean.
         paces = np.diff(steps["run_end_ps"][rows])[np.diff(numbers) == 1]
         if len(paces) >= 3 and _EXPLAINED * paces.var(ddof=1) < variance:
-            variance = paces.var(ddof=1) + variance / len(rows) / hosts
-        errors.append(variance / len(rows))
+            variance = paces.var(ddof=1) + variance / len(step_ps) / hosts
+        errors.append(variance / len(step_ps))
     # The mean and not the median: a few noisy cores among steady ones still move the mean step.
     return float(np.sqrt(errors).mean()) / 1e9 if errors else None

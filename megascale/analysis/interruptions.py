@@ -55,11 +55,11 @@ def find_interruptions(
             explained[waiting] = True
             if extra[rows].max() < _LEAST_PAUSE * long.usual_ps:
                 continue
-            if long.recurs(np.union1d(rows, waiting)) or long.is_given_back(rows, extra):
+            if long.recurs(_union(rows, waiting)) or long.is_given_back(rows, extra):
                 continue
             interrupted[waiting] = True
             for together in long.by_moment(rows, kind):
-                touched = np.union1d(together, long.waits_near(together))
+                touched = _union(together, long.waits_near(together))
                 interrupted[touched] = True
                 found.append(long.describe(kind, together, touched))
     extra = long.extra_ps["long_run"]
@@ -70,6 +70,10 @@ def find_interruptions(
             interrupted[rows] = True
             found += [long.describe("long_run", r, r) for r in long.by_moment(rows, "long_run")]
     return interrupted, sorted(found, key=lambda interruption: interruption.start_ms)
+
+
+def _union(rows: Array, others: Array) -> Array:
+    return arrays.distinct(np.append(rows, others))
 
 
 def _like_lengths(extra_ps: Array, chosen: Array) -> Iterator[Array]:
@@ -105,10 +109,9 @@ class _LongSteps:
         whole = self._steps["step"] >= 0
         core, waited, compilation = self._core[whole], waited_ps[whole], self._steps["compilation"]
         alike = core * (compilation.max() + 1) + compilation[whole]
-        _, place, counts = np.unique(alike, return_inverse=True, return_counts=True)
-        usual = np.where(
-            counts[place] > 1, lower_medians(alike, waited), lower_medians(core, waited)
-        )
+        usual = lower_medians(core, waited)
+        if compilation.any():
+            usual = np.where(np.bincount(alike)[alike] > 1, lower_medians(alike, waited), usual)
         extra_ps = np.zeros_like(waited_ps)
         extra_ps[whole] = waited - usual
         return extra_ps
@@ -154,7 +157,7 @@ class _LongSteps:
 
         Some host then pauses in every step, although each one does so rarely.
         """
-        hosts = np.unique(self._steps["host"][rows])
+        hosts = arrays.distinct(self._steps["host"][rows])
         if len(hosts) == 1 and len(self._hosts) > 1:
             return False
         rows = rows[(self._steps["step"][rows] >= 0) & (rows + 1 < len(self._core))]

@@ -130,9 +130,9 @@ class Job(Struct, dict=True):
         return arrays.concat(parts)
 
     @cached_property
-    def _step_rows(self) -> dict[tuple[int, int], Array]:
+    def _step_rows(self) -> dict[tuple[int, int], slice]:
         hosts, cores = self.steps["host"], self.steps["core"]
-        return {(int(hosts[r[0]]), int(cores[r[0]])): r for r in core_rows(self.steps)}
+        return {(int(hosts[r.start]), int(cores[r.start])): r for r in core_rows(self.steps)}
 
     @property
     def stepping_cores(self) -> list[tuple[int, int]]:
@@ -147,8 +147,9 @@ class Job(Struct, dict=True):
         steps, window = self.core_steps(host, core), self.hosts[host].detail_window_ps
         if not window:
             return steps
-        end = steps["start_ps"] + steps["step_ps"]
-        return arrays.select(steps, (steps["start_ps"] >= window[0]) & (end <= window[1]))
+        first = np.searchsorted(steps["start_ps"], window[0])
+        stop = np.searchsorted(steps["start_ps"] + steps["step_ps"], window[1], side="right")
+        return arrays.select(steps, slice(first, stop))
 
     def first_core(self, host: int) -> int:
         cores = self.hosts[host].cores

@@ -56,8 +56,8 @@ def _repeating(host: HostSummary, longest: str) -> str:
     """`longest`, unless it only interrupts a module that repeats more often, as an eval does."""
     runs = host.tables["runs"]
     names, codes = np.unique([program.module for program in host.programs], return_inverse=True)
-    of_longest = names[codes[runs["program"]]] == longest
-    runs = arrays.select(runs, runs["core"] == runs["core"][of_longest.argmax()])
+    first = (names[codes] == longest)[runs["program"]].argmax()
+    runs = arrays.select(runs, next(own for own in arrays.slices(runs["core"]) if own.stop > first))
     by_name = {str(names[c]): rows for c, rows in arrays.groups(codes[runs["program"]]).items()}
     theirs = by_name.pop(longest, None)
     if theirs is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -57,20 +58,19 @@ def cut_steps(hosts: Sequence[HostSummary], module: Program | None) -> Spans:
     numbers: dict[Program, int] = {}
     for index, host in enumerate(hosts):
         compilations = np.array([numbers.setdefault(p, len(numbers)) for p in host.programs], int)
-        for core, rows in arrays.groups(host.tables["runs"]["core"]).items():
+        for rows in arrays.slices(host.tables["runs"]["core"]):
             runs = arrays.select(host.tables["runs"], rows)
-            marks = step_rows(host, runs, module) if module else rows[:0]
+            marks = step_rows(host, runs, module) if module else np.zeros(0, np.int64)
             if not len(marks):
                 without += 1
                 continue
             runs |= {
-                "host": np.full(len(rows), index),
-                "core": np.full(len(rows), core),
+                "host": np.full(arrays.rows_of(runs), index),
                 "compilation": compilations[runs["program"]],
                 "run_end_ps": runs["start_ps"] + runs["duration_ps"],
                 "ici_at_start_ps": runs["ici_ps"],
             }
-            recompiled |= len(np.unique(runs["program"][marks])) > 1
+            recompiled |= bool(np.ptp(runs["program"][marks]))
             steps.append(_start_to_start(runs, marks))
             whole_runs.append(_whole_runs(host, runs, marks))
     tables = [as_views(CORE_STEPS, arrays.concat(parts)) for parts in (steps, whole_runs)]
@@ -113,24 +113,29 @@ def _rows(runs: Columns, first: Array, times: Columns) -> Columns:
     return times | of_run | {"idle_ps": idle}
 
 
+def core_rows(steps: Columns) -> list[slice]:
+    """The rows of each core in turn."""
+    return arrays.slices(steps["host"], steps["core"])
+
+
 def core_numbers(steps: Columns) -> Array:
     """For each row, a number from 0 up that the rows of one core share."""
-    return np.unique(steps["host"] * 2**20 + steps["core"], return_inverse=True)[1]
+    sizes = np.array([rows.stop - rows.start for rows in core_rows(steps)], np.int64)
+    return np.repeat(np.arange(len(sizes)), sizes)
 
 
-def core_rows(steps: Columns) -> list[Array]:
-    """The rows of each core in turn."""
-    return list(arrays.groups(core_numbers(steps)).values())
+def lower_median(values: Array) -> Any:
+    """Of two in the middle, the lower. Pauses only add time, so it is the likelier to be usual."""
+    middle = (len(values) - 1) // 2
+    return np.partition(values, middle)[middle]
 
 
 def lower_medians(groups: Array, values: Array) -> Array:
-    """For each row, the median of its group's values. Of two in the middle, it is the lower.
-
-    Pauses only add time, so the lower one is the likelier to be usual.
-    """
-    _, place, counts = np.unique(groups, return_inverse=True, return_counts=True)
-    middle = arrays.running_total(counts)[:-1] + (counts - 1) // 2
-    return values[np.lexsort((values, place))][middle][place]
+    """For each row, the `lower_median` of its group's values."""
+    medians = np.empty_like(values)
+    for rows in arrays.groups(groups).values():
+        medians[rows] = lower_median(values[rows])
+    return medians
 
 
 def mean_step(steps: Columns, module: str, basis: str, uncertainty_ms: float | None) -> Step | None:
@@ -138,10 +143,11 @@ def mean_step(steps: Columns, module: str, basis: str, uncertainty_ms: float | N
     cores = core_rows(steps)
     if not cores:
         return None
-    variances = [steps["step_ps"][rows].var(ddof=1) for rows in cores if len(rows) > 1]
+    by_core = [steps["step_ps"][rows] for rows in cores]
+    variances = [own.var(ddof=1) for own in by_core if len(own) > 1]
     parts = {f"{part}_ms": float(steps[f"{part}_ps"].mean()) / 1e9 for part in STEP_PARTS}
     return Step(
-        count=round(float(np.median([len(rows) for rows in cores]))),
+        count=round(float(np.median([len(own) for own in by_core]))),
         step_ms=sum(parts.values()),
         module=module,
         stdev_ms=float(np.sqrt(np.median(variances))) / 1e9 if variances else None,

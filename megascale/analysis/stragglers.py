@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from megascale._common import arrays
 from megascale._common.arrays import Array
-from megascale.analysis.job import Job
-from megascale.analysis.steps import MATERIAL, core_rows
+from megascale.analysis.job import Job, step_of
+from megascale.analysis.steps import MATERIAL, core_rows, lower_median
 from megascale.analysis.workload import Speeds, compare_speeds
 
 # A host must be late in most of its steps: a low quantile ignores pauses that come and go.
@@ -99,15 +99,15 @@ def _slow_chips(speeds: Speeds) -> list[Straggler]:
 def _late_launches(job: Job, step_ms: float) -> tuple[list[Straggler], Pauses | None, bool]:
     """The late hosts, the pauses that are no one host's, and whether hosts could be compared."""
     table = job.regular.gaps
-    by_core = [rows for rows in core_rows(table) if len(rows) >= _FEWEST_STEPS]
+    by_core = [rows for rows in core_rows(table) if rows.stop - rows.start >= _FEWEST_STEPS]
     if len(by_core) < 2:
         return [], None, False
     # Time in barrier-cores is spent waiting for another core, wherever the trace puts it.
     own_ms = np.minimum(table["launch_gap_ps"], table["idle_ps"] - table["barrier_ps"]) / 1e9
     gaps = [own_ms[rows] for rows in by_core]
-    hosts, cores = (table[name][[rows[0] for rows in by_core]] for name in ("host", "core"))
+    hosts, cores = (table[name][[rows.start for rows in by_core]] for name in ("host", "core"))
     usual = np.array([np.quantile(own, _USUAL, method="lower") for own in gaps])
-    middle = np.array([np.quantile(own, 0.5, method="lower") for own in gaps])
+    middle = np.array([lower_median(own) for own in gaps])
     spread = np.concatenate(
         [np.abs(own - median) for own, median in zip(gaps, middle, strict=True)]
     )
@@ -153,11 +153,11 @@ def _late_launches(job: Job, step_ms: float) -> tuple[list[Straggler], Pauses | 
     return found, _pauses(job, pausing, step_ms), not alone
 
 
-def _in_regular_steps(job: Job, rows: Array, over_ms: Array) -> Array:
+def _in_regular_steps(job: Job, rows: slice, over_ms: Array) -> Array:
     """Of the values for one core's `rows` of gaps, those that the step's mean is taken over."""
     gaps = arrays.select(job.regular.gaps, rows)
     steps = job.core_steps(int(gaps["host"][0]), int(gaps["core"][0]))
-    regular = np.isin(gaps["start_ps"], steps["start_ps"])
+    regular = step_of(gaps["start_ps"], steps) >= 0
     return over_ms[regular] if regular.any() else over_ms
 
 

@@ -12,7 +12,7 @@ from megascale._common.arrays import Array
 from megascale.analysis.clocks import Clocks
 from megascale.analysis.job import Job
 from megascale.analysis.op_times import op_times
-from megascale.analysis.steps import Core, core_rows, lower_medians
+from megascale.analysis.steps import Core, core_rows, lower_median, lower_medians
 from megascale.analysis.strays import own_devices
 from megascale.model.topology import slice_of
 
@@ -52,10 +52,10 @@ def compare_speeds(job: Job) -> Speeds:
     runs = job.regular.whole_runs
     runs = arrays.select(runs, runs["compute_ps"] > 0)
     by_core = core_rows(runs)
-    count = int(np.median([len(rows) for rows in by_core])) if by_core else 0
+    count = int(np.median([rows.stop - rows.start for rows in by_core])) if by_core else 0
     if len(by_core) < (2 if count > 1 else _FEWEST_CORES_FOR_ONE_RUN):
         return Speeds([], None, count)
-    cores = [(int(runs["host"][rows[0]]), int(runs["core"][rows[0]])) for rows in by_core]
+    cores = [(int(runs["host"][rows.start]), int(runs["core"][rows.start])) for rows in by_core]
     hosts = np.array([host for host, _ in cores])
     # Each run is compared with a usual run of its own compilation, as those differ in length.
     logs = np.log(runs["compute_ps"])
@@ -67,7 +67,7 @@ def compare_speeds(job: Job) -> Speeds:
         slowness = op_times(job, cores).slowness()
     if np.isnan(slowness).all():
         return Speeds([], None, count)
-    slowness = np.nan_to_num(slowness - _lower_median(slowness[np.isfinite(slowness)]))
+    slowness = np.nan_to_num(slowness - lower_median(slowness[np.isfinite(slowness)]))
     least = _least_clear(hosts, slowness, [logs[rows] for rows in by_core])
     light, slow = np.quantile(level, 0.25, method="lower"), []
     for index in np.flatnonzero(slowness > least).tolist():
@@ -76,17 +76,13 @@ def compare_speeds(job: Job) -> Speeds:
         floor = max(level[index] - slower / 2, light + slower / 2)
         slow_runs = int((own > floor).sum())
         # A run or two can be long by chance. Then the ops of the cut runs are not slow with them.
-        over_siblings = level[index] - _lower_median(level[hosts == hosts[index]])
+        over_siblings = level[index] - lower_median(level[hosts == hosts[index]])
         if 4 * slow_runs >= 3 * len(own) and (len(own) > 2 or slower > 0.75 * over_siblings):
             compute_ms = float(runs["compute_ps"][by_core[index]].mean()) / 1e9
             excess_ms = compute_ms * float(1 - np.exp(-slower))
             slow.append(SlowCore(cores[index], compute_ms, excess_ms, slow_runs, len(own)))
     least_ms = float(np.expm1(least) * np.median(runs["compute_ps"])) / 1e9
     return Speeds(_without_whole_slices(job, slow), least_ms, count)
-
-
-def _lower_median(values: Array) -> float:
-    return float(np.quantile(values, 0.5, method="lower"))
 
 
 def _least_clear(hosts: Array, slowness: Array, logs: list[Array]) -> float:
@@ -108,7 +104,7 @@ def _least_clear(hosts: Array, slowness: Array, logs: list[Array]) -> float:
         noise = max(noise, np.quantile(np.concatenate(siblings), 0.4) / 1.1)
     middles = np.sort([np.median(own) for own in by_host])[:-1]
     if len(middles) > 1:
-        noise = max(noise, _lower_median(np.abs(middles - _lower_median(middles))))
+        noise = max(noise, lower_median(np.abs(middles - lower_median(middles))))
     # A noise that is measured from few samples may be too low, which calls for a wider margin.
     samples = len(changes) + len(logs) / 2
     standard_errors = np.sqrt(2 * np.log(100 * len(logs))) * (1 + 4 / samples)

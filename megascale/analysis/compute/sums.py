@@ -66,8 +66,8 @@ def _runs_per_step(job: Job, host: int, has_ops: Array) -> Array:
     """How often each of the host's programs runs in a step, on the cores that run it at all."""
     runs, size = job.hosts[host].tables["runs"], len(job.hosts[host].programs)
     in_steps, steps, inner = np.zeros((3, size))
-    for core, rows in arrays.groups(runs["core"]).items():
-        own, program = job.core_steps(host, core), runs["program"][rows]
+    for rows in arrays.slices(runs["core"]):
+        own, program = job.core_steps(host, int(runs["core"][rows.start])), runs["program"][rows]
         inside = step_of(runs["start_ps"][rows], own) >= 0
         in_steps += np.bincount(program[inside], minlength=size)
         steps[np.bincount(program, minlength=size) > 0] += arrays.rows_of(own)
