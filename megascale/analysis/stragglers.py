@@ -18,6 +18,7 @@ from megascale.analysis.workload import Speeds, compare_speeds
 # A host must be late in most of its steps: a low quantile ignores pauses that come and go.
 _USUAL = 0.25
 _NOTICEABLE = 0.015  # of the step
+_SURELY_A_PAUSE = 0.25  # of the step. Frequent short pauses pass for noise, and would hide it
 _FEWEST_STEPS = 2
 _FEWEST_PAUSES = 3  # any host can happen to pause twice
 _LIKE = 0.6  # two pauses are alike if the shorter is this share of the longer
@@ -125,7 +126,7 @@ def _late_launches(job: Job, step_ms: float) -> tuple[list[Straggler], Pauses | 
         else:
             normal_ms = min(normal_ms, float(middle[rows].min()))
             lag = np.array([gaps[row].mean() - normal_ms for row in rows])
-            least_ms = max(2 * _NOTICEABLE * step_ms, 6 * noise_ms)
+            least_ms = max(2 * _NOTICEABLE * step_ms, min(6 * noise_ms, _SURELY_A_PAUSE * step_ms))
         worst = rows[lag.argmax()]
         over = gaps[worst] - normal_ms
         in_step = _in_regular_steps(job, by_core[worst], over)
@@ -214,9 +215,10 @@ def _repeater(
     if host is None:
         return None
     # Any host may have short pauses of its own, so only those of a like length are counted.
-    usual_ms = float(np.median(pausing[host][1]))
-    delays = others | {h: lengths for h, (_, lengths) in pausing.items()}
-    counts = {h: int((lengths > _LIKE * usual_ms).sum()) for h, lengths in delays.items()}
+    lengths = np.sort(pausing[host][1])
+    usual_ms = float(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)])  # by time lost
+    delays = others | {h: own for h, (_, own) in pausing.items()}
+    counts = {h: int((own > _LIKE * usual_ms).sum()) for h, own in delays.items()}
     own, total = counts[host], sum(counts.values()) + _left_out(job, host, usual_ms)
     if own < _FEWEST_PAUSES or own < 0.6 * total:
         return None

@@ -17,7 +17,7 @@ from megascale.analysis.dcn import collectives, detail
 from megascale.analysis.dcn.late_peers import occurrence_stalls
 from megascale.analysis.dcn.network import Network
 from megascale.analysis.dcn.rates import Rates, link_rates
-from megascale.analysis.dcn.slow_hosts import SlowLink, find_slow_links
+from megascale.analysis.dcn.slow_hosts import SlowLink, SlowLinks, find_slow_links
 from megascale.analysis.dcn.usage import Usage, collective_usage, concurrent_gbps
 from megascale.analysis.job import Job, step_of
 from megascale.analysis.means import known_mean
@@ -63,7 +63,7 @@ class Measurements(Struct, dict=True):
         return max(float(min(waits, default=0)) / 1e9 - (pauses.per_step_ms if pauses else 0), 0)
 
     @cached_property
-    def _links(self) -> tuple[list[SlowLink], bool]:
+    def links(self) -> SlowLinks:
         material_ms = MATERIAL * self.job.step.step_ms if self.job.step else 0
         is_uneven = bool(self.uneven_work and self.uneven_work.excess_ms > material_ms)
         # A delay that is small beside the step can still be long beside a transfer.
@@ -72,11 +72,7 @@ class Measurements(Struct, dict=True):
 
     @property
     def slow_links(self) -> list[SlowLink]:
-        return self._links[0]
-
-    @property
-    def links_compared(self) -> bool:
-        return self._links[1]
+        return self.links.suspects
 
     @cached_property
     def replayer(self) -> Replayer:

@@ -73,7 +73,7 @@ def _first_that_holds(measured: Measurements, untested: list[str]) -> tuple[str,
             [],
             "There is no DCN traffic in this capture: no collective crosses slices.",
         )
-    if not measured.links_compared or not job.is_whole:
+    if not measured.links.compared or not job.is_whole:
         untested.append("slow_link")
     if not step or not step.step_ms:
         untested += ["healthy", *_RATE_RULES]
@@ -172,6 +172,8 @@ def _slow_link(measured: Measurements, untested: list[str]) -> tuple[str, list[s
     fix = _fixing(len(links), cost_ms, about)
     if len(links) == 1 and len(links[0].hosts) == 2:
         fix = f"Either may be at fault. Fixing it would return {about} {ms(cost_ms)} a step."
+    elif not measured.links.rest_compared:
+        fix += " Too few other hosts are left to show a second slow link, so profile again after."
     return "slow_link", hosts, f"{said} {fix}"
 
 

@@ -43,16 +43,20 @@ def test_the_samples(name):
     assert all(f.remedy and f.check and f.source.startswith("https://") for f in result.findings)
 
 
-MISSED = pytest.mark.xfail(strict=True, reason="a very slow link hides a second, milder one")
-
-
-@pytest.mark.parametrize("seed", [*range(5000, 5023), pytest.param(5023, marks=MISSED)])
+@pytest.mark.parametrize("seed", range(5000, 5023))
 def test_drawn_jobs(seed):
     """Half are clean and half messy. benchmarks/accuracy.py has the rates over many more."""
     outcome = accuracy.try_job(accuracy.in_full(accuracy.draw(seed, small=True)))
     assert outcome.right, outcome.description
     assert outcome.innocents == set()
     assert outcome.errors["step_ms"] == approx(0, abs=0.02 if seed % 2 else 1e-6)
+
+
+def test_a_slow_link_that_is_in_every_pair_left_is_not_ruled_out(tmp_path):
+    """In this ring, the sound hosts exchange data only with the two slow ones."""
+    sim.simulate(accuracy.in_full(accuracy.draw(5023, small=True))).write(tmp_path)
+    verdict = megascale.analyze(tmp_path, cache=False).verdict
+    assert verdict.hosts == ["sim-slice3-w-0"] and "second slow link" in verdict.message
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from pytest import approx
 
 import megascale
 import simulator as sim
+from benchmarks import accuracy
 from tests.conftest import SHARED
 from tests.diagnose import lockstep
 from tests.diagnose.lockstep import named_hosts
@@ -99,6 +100,14 @@ def test_pauses_name_a_host_only_when_chance_cannot_explain_them(tmp_path):
     assert named_hosts(twice) == set() and "straggler" in twice.verdict.untested
 
 
+@pytest.mark.parametrize("short_every", [2, 3])
+def test_long_pauses_of_one_host_show_through_everyones_short_ones(tmp_path, short_every):
+    def pause(host, run):
+        return 1000 * (run % short_every == host) + 9000 * (host == 1 and run % 4 == 2)
+
+    assert lockstep.analyze(tmp_path, hosts=2, runs=16, pause=pause).verdict.hosts == ["h1"]
+
+
 def test_a_host_with_most_of_a_few_pauses_leaves_a_straggler_untested(tmp_path):
     pauses = {(1, 3), (1, 6), (1, 9), (0, 5)}
     result = lockstep.analyze(tmp_path, runs=11, pause=lambda *at: 9000 * (at in pauses))
@@ -134,6 +143,19 @@ def test_a_whole_slice_that_is_evenly_slower_has_more_work(tmp_path):
 def test_with_two_faults_both_hosts_get_a_finding(tmp_path, faults):
     result = simulated(tmp_path, slices=4, hosts_per_slice=1, faults=faults)
     assert {h for f in result.findings for h in f.hosts} == {"sim-slice0-w-0", "sim-slice2-w-0"}
+
+
+def test_two_slow_links_in_one_slice_do_not_hide_each_other():
+    outcome = accuracy.try_job(accuracy.in_full(accuracy.draw(12657, small=True)))
+    assert outcome.right and not outcome.innocents
+
+
+@pytest.mark.parametrize(("slices", "doubted"), [(3, True), (4, False)])
+def test_a_second_slow_link_that_could_not_show_is_said(tmp_path, slices, doubted):
+    faults = (sim.SlowLink(0, 0.2),)
+    verdict = simulated(tmp_path, slices=slices, hosts_per_slice=1, faults=faults).verdict
+    assert verdict.hosts == ["sim-slice0-w-0"]
+    assert ("second slow link" in verdict.message) == doubted
 
 
 def test_two_slow_links_among_three_peers_name_none_of_them(tmp_path):

@@ -5,7 +5,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from megascale._common import arrays
-from megascale._common.arrays import Columns
+from megascale._common.arrays import Array, Columns
 from megascale.analysis.dcn.network import BULK_BYTES, Network, typical
 from megascale.analysis.replay.event_queue import carried_ps
 
@@ -36,16 +36,17 @@ class SlowLink(Struct, frozen=True):
         return self.slow_gbps / self.healthy_gbps
 
 
-def find_slow_links(network: Network, out_of_step: bool) -> tuple[list[SlowLink], bool]:
-    """The suspects, and whether any host could be compared with others at all.
+class SlowLinks(Struct, frozen=True):
+    suspects: list[SlowLink]
+    compared: bool  # whether any host could be compared with others at all
+    rest_compared: bool  # whether each of the others could be, once the suspects were set aside
 
-    `out_of_step` says that some hosts send later than others, for a straggler or uneven work.
-    """
+
+def find_slow_links(network: Network, out_of_step: bool) -> SlowLinks:
+    """`out_of_step` says that some hosts send later than others, for a straggler or uneven work."""
     pairs = every = _pair_speeds(network)
     found: list[SlowLink] = []
-    ends = np.stack([pairs["source"], pairs["destination"]])
-    tested = any(not (ends == h).any(axis=0).all() for h in np.unique(pairs["destination"])[:3])
-    while len(found) < _MOST_SUSPECTS and (suspect := _worst(network, pairs)):
+    while len(found) < _MOST_SUSPECTS and (suspect := _next_suspect(network, pairs)):
         # A late sender, or another slow link, changes how transfers share their links. That makes
         # some of a sound host's transfers look slow, but not its fastest ones.
         disturbed = out_of_step or bool(found)
@@ -57,13 +58,41 @@ def find_slow_links(network: Network, out_of_step: bool) -> tuple[list[SlowLink]
             earlier = found.pop()
             suspect = replace(suspect, hosts=sorted([*earlier.hosts, *suspect.hosts]))
         found.append(suspect)
-        blamed = np.isin(pairs["source"], suspect.hosts) | np.isin(
-            pairs["destination"], suspect.hosts
-        )
-        pairs = arrays.select(pairs, ~blamed)
+        pairs = arrays.select(pairs, ~_touching(pairs, suspect.hosts))
     if not found and (capped := _capped(network)):
         found.append(capped)
-    return found, tested
+    return SlowLinks(found, _can_compare(every), _can_compare(pairs, every_host=True))
+
+
+def _touching(pairs: Columns, hosts: list[int]) -> Array:
+    return np.isin(pairs["source"], hosts) | np.isin(pairs["destination"], hosts)
+
+
+def _can_compare(pairs: Columns, every_host: bool = False) -> bool:
+    """A host's pairs can be judged only beside a pair that it is not in."""
+    hosts = np.unique(pairs["destination"])[:3].tolist()
+    each = [not _touching(pairs, [host]).all() for host in hosts]
+    return bool(each) and (all(each) if every_host else any(each))
+
+
+def _next_suspect(network: Network, pairs: Columns) -> SlowLink | None:
+    if suspect := _worst(network, pairs):
+        return suspect
+    # A second slow link makes the other pairs look too uneven to judge by, so leave it out. That
+    # also hides real noise, so only a link that is far slower, and never fast, then counts.
+    for second in _slowest_hosts(network, pairs)[1:2]:
+        suspect = _worst(network, arrays.select(pairs, ~_touching(pairs, [second])))
+        is_clear = suspect and len(suspect.hosts) == 1 and suspect.ratio < _BEYOND_DOUBT
+        if suspect and is_clear and _is_never_fast(network, suspect):
+            return suspect
+    return None
+
+
+def _slowest_hosts(network: Network, pairs: Columns) -> list[int]:
+    ends, size = np.append(pairs["source"], pairs["destination"]), len(network.names)
+    degree = np.bincount(ends, minlength=size)
+    mean = np.bincount(ends, np.tile(pairs["speed"], 2), size) / np.maximum(degree, 1)
+    return [host for host in np.argsort(mean).tolist() if degree[host]][:_CANDIDATES]
 
 
 def _capped(network: Network) -> SlowLink | None:
@@ -85,10 +114,7 @@ def _capped(network: Network) -> SlowLink | None:
 
 def _is_partner(pairs: Columns, link: SlowLink, other: SlowLink) -> bool:
     """Whether the hosts of one suspect exchange data with those of the other."""
-    ends = np.stack([pairs["source"], pairs["destination"]])
-    return bool(
-        (np.isin(ends, link.hosts).any(axis=0) & np.isin(ends, other.hosts).any(axis=0)).any()
-    )
+    return bool((_touching(pairs, link.hosts) & _touching(pairs, other.hosts)).any())
 
 
 def _is_never_fast(network: Network, suspect: SlowLink) -> bool:
@@ -122,10 +148,8 @@ def _pair_speeds(network: Network) -> Columns:
 
 def _worst(network: Network, pairs: Columns) -> SlowLink | None:
     source, destination, speed = pairs["source"], pairs["destination"], pairs["speed"]
-    ends, size = np.append(source, destination), len(network.names)
-    degree = np.bincount(ends, minlength=size)
-    mean = np.bincount(ends, np.tile(speed, 2), size) / np.maximum(degree, 1)
-    candidates = [h for h in np.argsort(mean).tolist() if degree[h]][:_CANDIDATES]
+    degree = np.bincount(np.append(source, destination), minlength=len(network.names))
+    candidates = _slowest_hosts(network, pairs)
     for direction in ("to and from", "to", "from"):
         for host in candidates:
             sends, receives = source == host, destination == host
