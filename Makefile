@@ -6,7 +6,7 @@ PIP_DEV := $(if $(shell command -v uv),uv pip install --quiet --python $(BIN)/py
 SCANNER := $(wildcard megascale/_native/*.c megascale/_native/*.h)
 FUZZ_SECONDS ?= 600
 
-.PHONY: demo test pytest lint bench fuzz
+.PHONY: demo test pytest lint bench bench-all fuzz
 
 demo: .venv/.installed
 	$(BIN)/megascale analyze sample_profiles/slow_link --out demo
@@ -26,10 +26,19 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 
-# Every benchmark runs, even if one misses its target. `make bench-growth` runs only that one.
-# op_counts.py is left out, as it needs JAX and the dumps to check.
-BENCHMARKS := $(filter-out benchmarks/op_counts.py,$(wildcard benchmarks/*.py))
+# Speed beside XProf and grep, and each command's growth. All three run, even if one misses a target.
 bench:
+	$(MAKE) --keep-going bench-speed bench-log-speed bench-growth
+
+bench-speed: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.profiles one-host dense
+
+bench-log-speed: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.logs --only plain
+
+# This takes hours. op_counts.py is left out, as it needs JAX and the dumps to check.
+BENCHMARKS := $(filter-out benchmarks/op_counts.py,$(wildcard benchmarks/*.py))
+bench-all:
 	$(MAKE) --keep-going $(patsubst benchmarks/%.py,bench-%,$(BENCHMARKS))
 
 bench-%: .venv/.installed-dev

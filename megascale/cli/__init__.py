@@ -1,14 +1,10 @@
 """The `megascale` command: parse options, call the API, print. Heavy imports wait until needed."""
 
-import gc
-import os
-import sys
-
 import click
 
 from megascale._common import VERSION, command
 from megascale._native import scanner_name
-from megascale.cli import gates, inspect, outputs
+from megascale.cli import gates, inspect, outputs, tuning
 
 
 def _version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
@@ -46,8 +42,5 @@ def megascale() -> None:
 
 
 def main() -> None:
-    # We do no linear algebra, and starting its threads would cost more than a small profile does.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(200_000)  # imports make many objects and little garbage
-    sys.setswitchinterval(0.0005)  # a thread back from the scanner needs the GIL only briefly
+    tuning.tune_python()
     command.run(megascale, "megascale")

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from megascale._common.text import csv_text, printable
+from megascale.cli.tuning import reuse_freed_memory
 
 Document = dict[str, Any]
 
@@ -64,6 +65,7 @@ def warn_of(document: Document) -> None:
 @contextmanager
 def reading(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The command's options as `analyze` takes them, with a progress bar on a terminal."""
+    reuse_freed_memory()
     options = {key: value for key, value in options.items() if key != "no_cache"} | {
         "cache": not options["no_cache"]
     }

@@ -5,7 +5,6 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len, chop_cells
-from rich.style import Style
 
 from megascale._common.blocks import Block, Heading, Items, Lead, Paragraph, Table
 from megascale._common.text import one_line
@@ -27,8 +26,7 @@ def render(blocks: Sequence[Block], width: int | None = None, colour: bool = Fal
             lines.append(("", ""))
         lines += _lines(block, width)
     return "".join(
-        f"{Style.parse(style).render(text) if colour and style else text}\n"
-        for text, style in lines
+        f"{_styled(text, style) if colour and style else text}\n" for text, style in lines
     )
 
 
@@ -42,6 +40,12 @@ def _wrap(text: str, width: int, style: str = "", first: str = "", rest: str = "
         break_on_hyphens=False,
     )
     return [(line, style) for line in wrapped]
+
+
+def _styled(text: str, style: str) -> str:
+    from rich.style import Style  # a pipe needs no colour, and this takes 10 ms to import
+
+    return Style.parse(style).render(text)
 
 
 def _lines(block: Block, width: int) -> Iterator[_Line]:
