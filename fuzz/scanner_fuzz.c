@@ -97,7 +97,8 @@ static void run_second_pass(const uint8_t *table, const OpPass *first) {
   CollectivePass pass = {
       (OpKind *)kinds, OPS, first->marks, malloc(MARKS * sizeof(AtMark)), MARKS,
       span, table[0] & 1, span, 1, 2, 1000,
-      calloc(COLLECTIVES, sizeof(DcnTotals)), calloc(COLLECTIVES, sizeof(OpenTransfer)), COLLECTIVES,
+      calloc(COLLECTIVES, sizeof(DcnTotals)), calloc(COLLECTIVES, sizeof(OpenTransfer)),
+      COLLECTIVES,
       calloc(COLLECTIVES, sizeof(IciTotals)), calloc(COLLECTIVES, sizeof(OpenIci)), COLLECTIVES,
       malloc(ROOM * sizeof(DcnOccurrence)), malloc(ROOM * sizeof(IciOccurrence)), ROOM, ROOM};
   pass_collectives(first->kept, first->state->kept, &pass);

@@ -110,8 +110,8 @@ static int learn(Layout *layout, Bytes in, const uint8_t *event, Stats stats, ui
   return 1;
 }
 
-/* Reads events that start before `until`, for as long as their layouts are known. `until` must be
- * at least LAYOUT_ROOM before the end of the input, and an event ends by `line_end`. */
+/* Reads events that start before `until` and end by `line_end`, for as long as their layouts are
+ * known. `until` must be at least LAYOUT_ROOM before the end of the input. */
 typedef const uint8_t *ReadKnown(const uint8_t *event, const uint8_t *until,
                                  const uint8_t *line_end, uint64_t timestamp_ps,
                                  const Layout *layouts, const RowMap *map, size_t capacity,

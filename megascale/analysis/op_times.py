@@ -42,7 +42,7 @@ class OpTimes(Struct, frozen=True):
 
 
 def op_times(job: Job, cores: list[Core]) -> OpTimes:
-    """Over the whole capture, without the modules that ran as interruptions."""
+    """Over the whole capture, for the ops of the step's module."""
     tables = []
     by_catalog: dict[str, list[int]] = {}
     for row, (host, core) in enumerate(cores):
@@ -60,10 +60,10 @@ def op_times(job: Job, cores: list[Core]) -> OpTimes:
     for row, table in enumerate(tables):
         total_ps[row, columns[row]] = table["self_ps"]
         occurrences[row, columns[row]] = table["occurrences"]
-    rare = {
-        name for found in job.interruptions if found.kind != "long_run" for name in found.modules
-    }
-    total_ps[:, [module in rare for _, module, *_ in keys]] = 0
+    # An eval or another module may take long on every core, and would water the step's ops down.
+    of_step = np.array([bool(job.step and module == job.step.module) for _, module, *_ in keys])
+    if of_step.any():
+        total_ps[:, ~of_step] = 0
     return OpTimes([name for name, *_ in keys], total_ps, occurrences)
 
 

@@ -25,6 +25,7 @@ class RegularSteps(Struct, frozen=True):
     gaps: Columns
     whole_runs: Columns
     cores_without_module: int
+    all_gaps: Columns  # as `gaps`, with the interrupted ones too
 
 
 def regular_steps(hosts: Sequence[HostSummary], wanted: str | None) -> RegularSteps:
@@ -43,5 +44,11 @@ def regular_steps(hosts: Sequence[HostSummary], wanted: str | None) -> RegularSt
     if mean and any(host.compute_is_merged for host in hosts):  # such a fixture keeps no barriers
         mean = replace(mean, barrier_ms=None)
     return RegularSteps(
-        steps, mean, interruptions, gaps, spans.whole_runs, spans.cores_without_module
+        steps,
+        mean,
+        interruptions,
+        gaps,
+        spans.whole_runs,
+        spans.cores_without_module,
+        spans.start_to_start,
     )

@@ -10,7 +10,8 @@ import numpy as np
 from msgspec import Struct
 
 from megascale._common import arrays
-from megascale._common.arrays import Array
+from megascale._common.arrays import Array, Columns
+from megascale.analysis.cycles import LONGEST_CYCLE
 from megascale.analysis.job import Job, step_of
 from megascale.analysis.steps import MATERIAL, core_rows, lower_median
 from megascale.analysis.workload import Speeds, compare_speeds
@@ -103,8 +104,7 @@ def _late_launches(job: Job, step_ms: float) -> tuple[list[Straggler], Pauses | 
     by_core = [rows for rows in core_rows(table) if rows.stop - rows.start >= _FEWEST_STEPS]
     if len(by_core) < 2:
         return [], None, False
-    # Time in barrier-cores is spent waiting for another core, wherever the trace puts it.
-    own_ms = np.minimum(table["launch_gap_ps"], table["idle_ps"] - table["barrier_ps"]) / 1e9
+    own_ms = _own_gaps_ms(table)
     gaps = [own_ms[rows] for rows in by_core]
     hosts, cores = (table[name][[rows.start for rows in by_core]] for name in ("host", "core"))
     usual = np.array([np.quantile(own, _USUAL, method="lower") for own in gaps])
@@ -152,6 +152,14 @@ def _late_launches(job: Job, step_ms: float) -> tuple[list[Straggler], Pauses | 
     if not alone and repeater is not None:
         found.append(pausing.pop(repeater)[0])
     return found, _pauses(job, pausing, step_ms), not alone
+
+
+def _own_gaps_ms(steps: Columns) -> Array:
+    """Time in barrier-cores is spent waiting for another core, wherever the trace puts it."""
+    gaps_ms: Array = (
+        np.minimum(steps["launch_gap_ps"], steps["idle_ps"] - steps["barrier_ps"]) / 1e9
+    )
+    return gaps_ms
 
 
 def _in_regular_steps(job: Job, rows: slice, over_ms: Array) -> Array:
@@ -217,6 +225,8 @@ def _repeater(
     # Any host may have short pauses of its own, so only those of a like length are counted.
     lengths = np.sort(pausing[host][1])
     usual_ms = float(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)])  # by time lost
+    if _alone_keeps_a_rhythm(job, host, usual_ms):
+        return host
     delays = others | {h: own for h, (_, own) in pausing.items()}
     counts = {h: int((own > _LIKE * usual_ms).sum()) for h, own in delays.items()}
     own, total = counts[host], sum(counts.values()) + _left_out(job, host, usual_ms)
@@ -229,6 +239,36 @@ def _repeater(
         return host
     surprise = share * math.log(share / fair) + (1 - share) * math.log((1 - share) / (1 - fair))
     return host if hosts * math.exp(-total * surprise) < _BY_CHANCE else None
+
+
+def _alone_keeps_a_rhythm(job: Job, host: int, like_ms: float) -> bool:
+    """Whether this host pauses so long in every Nth step, and the others at one moment at most.
+
+    That moment may be a checkpoint, for which this host may pause off the beat too. Interrupted
+    steps count as well, since a checkpoint or an eval may fall on one of its few pauses.
+    """
+    table, keeps, others_ns = job.regular.all_gaps, False, []
+    gaps_ms = _own_gaps_ms(table)
+    for rows in core_rows(table):
+        paused = gaps_ms[rows] - gaps_ms[rows].min() > _LIKE * like_ms
+        if (own := table["host"][rows.start]) == host:
+            keeps = keeps or _is_every_nth(table["step"][rows], paused)
+        elif paused.sum() > 1:
+            return False
+        elif paused.any():
+            began_ns = int(table["run_end_ps"][rows][paused.argmax()]) // 1000
+            others_ns.append((job.hosts[own].start_ns or 0) + began_ns)
+    apart_ms = (max(others_ns, default=0) - min(others_ns, default=0)) / 1e6
+    return keeps and job.step is not None and apart_ms < job.step.step_ms
+
+
+def _is_every_nth(steps: Array, paused: Array) -> bool:
+    for period in range(2, LONGEST_CYCLE + 1):
+        due = np.bincount(steps % period, minlength=period)
+        seen = np.bincount(steps[paused] % period, minlength=period)
+        if ((seen == due) & (seen >= max(_FEWEST_PAUSES, paused.sum() - 1))).any():
+            return True
+    return False
 
 
 def _left_out(job: Job, host: int, like_ms: float) -> int:

@@ -108,8 +108,26 @@ def test_long_pauses_of_one_host_show_through_everyones_short_ones(tmp_path, sho
     assert lockstep.analyze(tmp_path, hosts=2, runs=16, pause=pause).verdict.hosts == ["h1"]
 
 
+def test_pauses_in_every_fourth_step_name_a_host_though_an_eval_hides_one(tmp_path):
+    def pause(host, run):
+        return 9000 * ((host, run % 4) == (1, 2) or (host, run) == (2, 3))
+
+    def before(run):
+        return [("jit_eval(9)", 90_000)] * (run == 6)
+
+    assert lockstep.analyze(tmp_path, runs=13, pause=pause, before=before).verdict.hosts == ["h1"]
+
+
+def test_a_slow_chip_shows_beside_an_eval_that_recurs(tmp_path):
+    def before(run):
+        return [("jit_eval(9)", 20_000)] * (run % 3 == 1)
+
+    result = lockstep.analyze(tmp_path, load=lambda *at: 1 + (at[:2] == (2, 1)), before=before)
+    assert result.verdict.hosts == ["h2"]
+
+
 def test_a_host_with_most_of_a_few_pauses_leaves_a_straggler_untested(tmp_path):
-    pauses = {(1, 3), (1, 6), (1, 9), (0, 5)}
+    pauses = {(1, 2), (1, 6), (1, 9), (0, 4)}
     result = lockstep.analyze(tmp_path, runs=11, pause=lambda *at: 9000 * (at in pauses))
     assert named_hosts(result) == set() and "straggler" in result.verdict.untested
     assert "most of the time of the 4 pauses" in problems(result)["few_pauses"].message

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+import megascale
+
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("megascale", "haltdecode")
 
@@ -28,7 +30,9 @@ def test_an_install(tmp_path, source, scanner):
     for name in ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md"):
         shutil.copy(ROOT / name, tree)
     if source == "wheel":  # by way of a source distribution, which must be whole too
-        run(sys.executable, "-m", "build", "--no-isolation", cwd=tree)
+        # Every other test runs the scanner's AVX2 loop, so this one runs that of other CPUs.
+        portable = os.environ | {"CPPFLAGS": "-DMEGASCALE_NO_AVX2"}
+        run(sys.executable, "-m", "build", "--no-isolation", cwd=tree, env=portable)
         [requirement] = tree.glob("dist/*.whl")
     else:
         author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
@@ -63,13 +67,9 @@ def test_an_install(tmp_path, source, scanner):
         }
         return run(sys.executable, "-S", site / "bin" / name, *arguments, cwd=site / "bin", env=env)
 
-    profile = ROOT / "sample_profiles/slow_link"
+    profile = ROOT / "sample_profiles/healthy"
     assert f"({scanner} scanner)" in installed("megascale", "--version")
-    assert (
-        json.loads(installed("megascale", "analyze", profile, "--format", "json", "--no-cache"))[
-            "verdict"
-        ]["kind"]
-        == "slow_link"
-    )
+    result = installed("megascale", "analyze", profile, "--format", "json", "--no-cache")
+    assert json.loads(result) == megascale.analyze(profile).to_dict()
     assert "Wrote" in installed("megascale", "report", profile, "-o", tmp_path / "report.html")
     assert "bounds" in installed("haltdecode", "explain", "3B")
