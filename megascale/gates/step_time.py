@@ -103,7 +103,11 @@ def compare_steps(base: Document, new: Document, threshold: float) -> Row:
     # What is left to rule out is a rise of twice the threshold, hidden by the uncertainty. But
     # compute hardly varies, so if it rose by the threshold, waits must clearly make up for it.
     compute_rose = new["step"]["compute_ms"] - base["step"]["compute_ms"] > allowed_ms
-    if rise_ms <= allowed_ms and rise_ms + margin <= (1 if compute_rose else 2) * allowed_ms:
+    if compute_rose:
+        is_clear = rise_ms + 2 * margin <= allowed_ms
+    else:
+        is_clear = rise_ms + margin <= 2 * allowed_ms
+    if rise_ms <= allowed_ms and is_clear:
         return gate("step_ms", True, f"{said}, and may rise by {percent(threshold)}.")
     advice = steps_to_capture(allowed_ms / 2 if compute_rose else allowed_ms, before, after)
     if compute_rose:
