@@ -20,6 +20,7 @@ _LARGE: tuple[Callable[..., large.Written], ...] = (
     large.many_ops,
     large.many_actions,
     large.many_hosts,
+    large.many_steps,
     large.many_collectives,
 )
 # Job's fields whose default doesn't tell how to read them.
