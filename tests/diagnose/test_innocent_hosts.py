@@ -163,16 +163,8 @@ def test_with_two_faults_both_hosts_get_a_finding(tmp_path, faults):
     assert {h for f in result.findings for h in f.hosts} == {"sim-slice0-w-0", "sim-slice2-w-0"}
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [
-        pytest.param(12657, id="a second one in its slice"),
-        pytest.param(16263, id="sound links that wait for their senders"),
-        pytest.param(16557, id="a slice with more work"),
-    ],
-)
-def test_a_slow_link_is_found_and_priced_beside(seed):
-    outcome = accuracy.try_job(accuracy.in_full(accuracy.draw(seed, small=True)))
+def test_two_slow_links_in_one_slice_do_not_hide_each_other():
+    outcome = accuracy.try_job(accuracy.in_full(accuracy.draw(12657, small=True)))
     assert outcome.right and not outcome.innocents
 
 

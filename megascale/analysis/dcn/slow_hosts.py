@@ -12,7 +12,6 @@ from megascale.analysis.replay.event_queue import carried_ps
 _SLOWER = 0.93  # of the others' rate. Healthy hosts differ by less than this
 _SLOWER_ONE_WAY = 0.8  # in one direction, chance overlaps of transfers can cost this much
 _BEYOND_DOUBT = 0.5
-_CAPPED = 0.6
 _SLOWER_AT_BEST = 0.8
 _STANDARD_ERRORS = 4
 _MOST_SUSPECTS = 4
@@ -97,7 +96,7 @@ def _slowest_hosts(network: Network, pairs: Columns) -> list[int]:
 
 
 def _capped(network: Network) -> SlowLink | None:
-    """A host whose fastest incoming transfers are far slower than any other host's.
+    """A host whose fastest incoming transfers are under half as fast as any other host's.
 
     When hosts are far out of step, their usual rates scatter too much to compare. But a sound link
     is still fast now and then, and a slow one never is.
@@ -108,7 +107,7 @@ def _capped(network: Network) -> SlowLink | None:
     fastest = np.array([np.quantile(own["gbps"], 0.9) for own in shares])
     host, next_host = np.argsort(fastest)[:2].tolist()
     peers = len(np.unique(shares[host]["peer"]))  # with one, the peer could be the slow end
-    if peers < 2 or fastest[host] > _CAPPED * fastest[next_host]:
+    if peers < 2 or fastest[host] > _BEYOND_DOUBT * fastest[next_host]:
         return None
     return SlowLink([host], "to", peers, float(fastest[host]), float(fastest[next_host]))
 
@@ -120,15 +119,10 @@ def _is_partner(pairs: Columns, link: SlowLink, other: SlowLink) -> bool:
 
 def _is_never_fast(network: Network, suspect: SlowLink) -> bool:
     """Whether even the suspect's fastest incoming transfers are slow beside other hosts'."""
-    return (_fast_share(network, suspect.hosts, 0.95) or 1) < _SLOWER_AT_BEST
-
-
-def _fast_share(network: Network, hosts: list[int], quantile: float) -> float | None:
-    """This quantile of the hosts' incoming rates, as a share of a usual other host's."""
     shares = enumerate(network.shares)
-    fast = {host: np.quantile(own["gbps"], quantile) for host, own in shares if len(own["gbps"])}
-    own = [fast.pop(host) for host in hosts if host in fast]
-    return float(max(own) / np.median(list(fast.values()))) if own and fast else None
+    fast = {host: np.quantile(own["gbps"], 0.95) for host, own in shares if len(own["gbps"])}
+    own = [fast.pop(host) for host in suspect.hosts if host in fast]
+    return bool(own and fast) and max(own) < _SLOWER_AT_BEST * np.median(list(fast.values()))
 
 
 def _pair_speeds(network: Network) -> Columns:
@@ -176,11 +170,10 @@ def _worst(network: Network, pairs: Columns) -> SlowLink | None:
                 hosts = sorted([host, int(partners[0])]) if only_pair else [host]
                 # What it receives is limited by its own link alone, so that is the better measure.
                 slow = float(np.exp(np.median(speed[receives if (own & receives).any() else own])))
-                good = _healthy_gbps(network, arrays.select(pairs, others), float(np.exp(healthy)))
-                # Where hosts send to many at once, a sound link's usual transfer is held up by its
-                # sender, and that search ends too low. Its faster transfers still show the link.
-                good = max(good, slow / (_fast_share(network, hosts, 0.8) or np.inf))
-                good = min(good, max(network.job.link.gbps or np.inf, *network.received_gbps))
+                good = min(
+                    _healthy_gbps(network, arrays.select(pairs, others), float(np.exp(healthy))),
+                    max(network.job.link.gbps or np.inf, *network.received_gbps),
+                )
                 return SlowLink(hosts, direction, len(np.unique(destination[own])), slow, good)
     return None
 
