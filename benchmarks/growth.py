@@ -119,7 +119,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.axes) - JOBS.keys():
         parser.error(f"no such axis: {', '.join(unknown)}")
-    gc.set_threshold(50_000)  # as the command does
+    gc.set_threshold(200_000)  # as the command does
     too_fast = []
     with tempfile.TemporaryDirectory() as scratch:
         root = options.keep or Path(scratch)
