@@ -26,6 +26,7 @@ class RegularSteps(Struct, frozen=True):
     whole_runs: Columns
     cores_without_module: int
     all_gaps: Columns  # as `gaps`, with the interrupted ones too
+    cycle_length: int  # the steps repeat in a pattern of this many, or 1
 
 
 def regular_steps(hosts: Sequence[HostSummary], wanted: str | None) -> RegularSteps:
@@ -51,4 +52,5 @@ def regular_steps(hosts: Sequence[HostSummary], wanted: str | None) -> RegularSt
         spans.whole_runs,
         spans.cores_without_module,
         spans.start_to_start,
+        length,
     )

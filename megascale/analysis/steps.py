@@ -124,6 +124,12 @@ def core_numbers(steps: Columns) -> Array:
     return np.repeat(np.arange(len(sizes)), sizes)
 
 
+def own_gaps_ps(steps: Columns) -> Array:
+    """Each step's launch gap, without the time in barrier-cores, which is a wait for another core."""
+    gaps_ps: Array = np.minimum(steps["launch_gap_ps"], steps["idle_ps"] - steps["barrier_ps"])
+    return gaps_ps
+
+
 def lower_median(values: Array) -> Any:
     """Of two in the middle, the lower. Pauses only add time, so it is the likelier to be usual."""
     middle = (len(values) - 1) // 2

@@ -13,7 +13,7 @@ from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
 from megascale.analysis.cycles import LONGEST_CYCLE
 from megascale.analysis.job import Job, step_of
-from megascale.analysis.steps import MATERIAL, core_rows, lower_median
+from megascale.analysis.steps import MATERIAL, core_rows, lower_median, own_gaps_ps
 from megascale.analysis.workload import Speeds, compare_speeds
 
 # A host must be late in most of its steps: a low quantile ignores pauses that come and go.
@@ -104,11 +104,12 @@ def _late_launches(job: Job, step_ms: float) -> tuple[list[Straggler], Pauses | 
     by_core = [rows for rows in core_rows(table) if rows.stop - rows.start >= _FEWEST_STEPS]
     if len(by_core) < 2:
         return [], None, False
-    own_ms = _own_gaps_ms(table)
+    own_ms = own_gaps_ps(table) / 1e9
     gaps = [own_ms[rows] for rows in by_core]
     hosts, cores = (table[name][[rows.start for rows in by_core]] for name in ("host", "core"))
     usual = np.array([np.quantile(own, _USUAL, method="lower") for own in gaps])
     middle = np.array([lower_median(own) for own in gaps])
+    mean = np.array([own.mean() for own in gaps])
     spread = np.concatenate(
         [np.abs(own - median) for own, median in zip(gaps, middle, strict=True)]
     )
@@ -118,19 +119,23 @@ def _late_launches(job: Job, step_ms: float) -> tuple[list[Straggler], Pauses | 
     for host, rows in arrays.groups(hosts).items():
         # One host's chips can still be compared with each other.
         peers = rows if alone else np.flatnonzero(hosts != host)
-        normal_ms = float(np.quantile(middle[peers], 0.5, method="lower"))
-        steady = usual[rows] - np.quantile(usual[peers], 0.5, method="lower")
+        normal_ms = float(lower_median(middle[peers]))
+        steady = usual[rows] - lower_median(usual[peers])
         is_steady = bool(steady.max() > max(_NOTICEABLE * step_ms, 2 * noise_ms))
         if is_steady:
             lag, least_ms = steady, steady.max() / 2
         else:
             normal_ms = min(normal_ms, float(middle[rows].min()))
-            lag = np.array([gaps[row].mean() - normal_ms for row in rows])
+            lag = mean[rows] - normal_ms
             least_ms = max(2 * _NOTICEABLE * step_ms, min(6 * noise_ms, _SURELY_A_PAUSE * step_ms))
         worst = rows[lag.argmax()]
         over = gaps[worst] - normal_ms
         in_step = _in_regular_steps(job, by_core[worst], over)
-        excess_ms = np.median(over) if is_steady else in_step.mean()
+        excess_ms = in_step.mean()
+        if is_steady:
+            # Pauses that all hosts have in turn are no part of it, and cancel out between means.
+            over_mean = mean[worst] - lower_median(mean[peers])
+            excess_ms = min(np.median(over), max(over_mean, steady.max()))
         described = Straggler(
             host=host,
             cause="late_launch",
@@ -152,14 +157,6 @@ def _late_launches(job: Job, step_ms: float) -> tuple[list[Straggler], Pauses | 
     if not alone and repeater is not None:
         found.append(pausing.pop(repeater)[0])
     return found, _pauses(job, pausing, step_ms), not alone
-
-
-def _own_gaps_ms(steps: Columns) -> Array:
-    """Time in barrier-cores is spent waiting for another core, wherever the trace puts it."""
-    gaps_ms: Array = (
-        np.minimum(steps["launch_gap_ps"], steps["idle_ps"] - steps["barrier_ps"]) / 1e9
-    )
-    return gaps_ms
 
 
 def _in_regular_steps(job: Job, rows: slice, over_ms: Array) -> Array:
@@ -248,7 +245,7 @@ def _alone_keeps_a_rhythm(job: Job, host: int, like_ms: float) -> bool:
     steps count as well, since a checkpoint or an eval may fall on one of its few pauses.
     """
     table, keeps, others_ns = job.regular.all_gaps, False, []
-    gaps_ms = _own_gaps_ms(table)
+    gaps_ms = own_gaps_ps(table) / 1e9
     for rows in core_rows(table):
         paused = gaps_ms[rows] - gaps_ms[rows].min() > _LIKE * like_ms
         if (own := table["host"][rows.start]) == host:

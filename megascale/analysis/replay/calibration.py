@@ -71,7 +71,7 @@ def calibrate_job(
     `uneven` is for a job with a late or slow host. Only then does it matter whether a group's
     members finish together, and only then is it worth the time to try both ways.
     """
-    ways = [False, True] if uneven and 0 < _pieces(record) <= _MOST_PIECES else [False]
+    ways = [True] if uneven and 0 < _pieces(record) <= _MOST_PIECES else [False]
     fits = [_fit(record, Links(gbps, direct=direct), staging_ps, bounds) for direct in ways]
     return min(fits, key=lambda fit: fit[1])[0]
 

@@ -39,7 +39,10 @@ class Record(Struct):
     own_ps: Array  # the core's own work
     ici_ps: Array  # its time in in-slice collectives
 
-    barrier_ps: Array  # a row for each core, and a column for each step: its wait at the start
+    # A row for each core, and a column for each step.
+    barrier_ps: Array  # its wait at the start
+    gap_ps: Array  # the launch gap at the end, which is a part of the last stretch's `own_ps`
+
     spread: float = 0  # the standard deviation of the log of like transfers' times
     warm_up: int = 0  # steps at the start that let the cores settle into their pace
 

@@ -12,8 +12,9 @@ from megascale._native.pairing import STALLED_PS
 from megascale.analysis.clocks import Clocks
 from megascale.analysis.dcn.network import Network
 from megascale.analysis.job import Job
+from megascale.analysis.replay.matching import middle_steps, same_steps
 from megascale.analysis.replay.record import STEP_END, Record
-from megascale.analysis.steps import Core
+from megascale.analysis.steps import Core, own_gaps_ps
 from megascale.model import topology
 from megascale.model.groups import parse_groups
 
@@ -43,9 +44,12 @@ def step_occurrences(found: Columns, steps: Columns, step: int) -> Columns:
 
 
 def record_steps(
-    job: Job, network: Network, clocks: Clocks, lead: Core, suspects: Sequence[int]
+    job: Job, network: Network, clocks: Clocks, lead: Core, suspects: Sequence[int], pauses: bool
 ) -> Recording | None:
-    """`lead` and the `suspects` (hosts) are kept when the job is too large to replay whole."""
+    """`lead` and the `suspects` (hosts) are kept when the job is too large to replay whole.
+
+    `pauses` says that the lead pauses now and then, so the sample has to hold one of its pauses.
+    """
     steps = job.detailed_steps(*lead)
     count = arrays.rows_of(steps)
     a_step = count and arrays.rows_of(
@@ -58,10 +62,11 @@ def record_steps(
     room = _MOST_IF_DRIFTING if drifting else _MOST_OCCURRENCES
     cores = _choose_cores(job, lead, suspects, devices, room // a_step // 2)
     most = int(np.clip(room // (a_step * len(cores)) - 1, 1, min(_MOST_STEPS, count)))
-    chosen = np.arange(most) + (count - most) // 2
+    chosen = middle_steps(steps, most, pauses)
     warm_up = int(len(cores) > 1)
     chosen = np.append(chosen[-1:][:warm_up], chosen)
-    rows = {core: _row(job, core, _same_steps(job, clocks, lead, core, chosen)) for core in cores}
+    matched = same_steps(job, clocks, cores, chosen)
+    rows = {core: _row(job, core, own) for core, own in zip(cores, matched, strict=True)}
     alike = [
         c
         for c, row in rows.items()
@@ -78,7 +83,7 @@ def record_steps(
     slices = np.unique(slice_numbers, return_inverse=True)[1]
     times = {
         name: np.stack([rows[core][name] for core in alike])
-        for name in ("lag_ps", "wait_ps", "stalled", "own_ps", "ici_ps", "barrier_ps")
+        for name in ("lag_ps", "wait_ps", "stalled", "own_ps", "ici_ps", "barrier_ps", "gap_ps")
     }
     if len(alike) == 1:  # it has nobody to meet, so its barrier stays as long as it was
         times["own_ps"] = times["own_ps"] + rows[lead]["in_barrier_ps"]
@@ -165,15 +170,6 @@ def _of_whole_slices(cores: list[Core], lead: Core, devices: dict[Core, int]) ->
     return [core for core in cores if topology.slice_of(devices[core]) in whole]
 
 
-def _same_steps(job: Job, clocks: Clocks, lead: Core, core: Core, chosen: Array) -> Array:
-    """The core's steps that ran with the lead's chosen ones. Another replaces one that it lacks."""
-    theirs, own = job.detailed_steps(*lead), job.detailed_steps(*core)
-    ends = theirs["run_end_ps"][chosen] + clocks.shift_ps(lead[0]) - clocks.shift_ps(core[0])
-    place = arrays.nearest(own["run_end_ps"], ends)
-    beyond = np.rint((ends - own["run_end_ps"][place]) / np.maximum(own["step_ps"][place], 1))
-    return (place + beyond.astype(np.int64)) % arrays.rows_of(own)
-
-
 def _row(job: Job, core: Core, chosen: Array) -> Columns:
     """One core's part of a `Record`, from its chosen steps."""
     steps, every = job.detailed_steps(*core), job.core_occurrences(*core)
@@ -204,6 +200,7 @@ def _row(job: Job, core: Core, chosen: Array) -> Columns:
     wait = found["end_ps"] - found["wait_ps"]
     return arrays.concat(parts) | {
         **{name: found[name] for name in ("collective", "end_ps")},
+        "gap_ps": own_gaps_ps(arrays.select(steps, chosen)).astype(float),
         "match": job.matching_codes[found["collective"]],
         "lag_ps": (found["staged_ps"] - found["start_ps"]).astype(float),
         "wait_ps": wait.astype(float),

@@ -13,6 +13,7 @@ from megascale.analysis.clocks import Clocks
 from megascale.analysis.dcn.network import Network
 from megascale.analysis.dcn.slow_hosts import SlowLink
 from megascale.analysis.job import Job
+from megascale.analysis.replay import mending
 from megascale.analysis.replay.calibration import calibrate_core, calibrate_job, stalled_gbps
 from megascale.analysis.replay.cores import Replay
 from megascale.analysis.replay.record import Links, Record
@@ -74,8 +75,9 @@ class Replayer(Struct, dict=True):
         suspects = [s.host for s in self.stragglers] + [
             h for link in self.slow_links for h in link.hosts
         ]
+        pauses = any(not s.is_steady for s in self.stragglers[:1])
         tried = (
-            record_steps(self.job, self.network, self.clocks, lead, suspects)
+            record_steps(self.job, self.network, self.clocks, lead, suspects, pauses)
             for lead in self._leads()
         )
         recording = next(filter(None, tried), None)
@@ -147,12 +149,7 @@ class Replayer(Struct, dict=True):
         step = self.job.step
         if not step:
             return None
-        # The few steps that are replayed can't stand for a pause that comes now and then.
-        if pausing := [s for s in change.stragglers if not s.is_steady]:
-            steady = [s for s in change.stragglers if s.is_steady]
-            predicted = self.step_ms(replace(change, stragglers=steady)) or 0
-            return max(predicted - self._pauses_ms(pausing[0], step.step_ms), step.compute_ms)
-        left = (s.excess_ms for s in self.stragglers if s.is_steady and s not in change.stragglers)
+        left = (s.excess_ms for s in self.stragglers if s not in change.stragglers)
         excess_ms = max(
             max((s.excess_ms for s in change.stragglers), default=0) - max(left, default=0), 0
         )
@@ -160,24 +157,20 @@ class Replayer(Struct, dict=True):
             return step.step_ms - excess_ms
         if change.perfect_overlap:
             return self._overlapped_ms(self.model, change, excess_ms)
-        base_ms = self._replay_ms(self.model, Change())
+        base_ms, changed_ms = (self._replay_ms(self.model, c) for c in (Change(), change))
+        for pausing in (s for s in change.stragglers if not s.is_steady):
+            # The sample has more pauses or fewer than the job, so scale what they cost.
+            others = [s for s in change.stragglers if s is not pausing]
+            paused_ms = self._replay_ms(self.model, replace(change, stragglers=others))
+            sampled_ms = mending.sampled_pauses_ms(self.model.recording, pausing)
+            changed_ms = paused_ms - pausing.excess_ms * (
+                (paused_ms - changed_ms) / sampled_ms if sampled_ms else 1
+            )
         # What the replay leaves unexplained, such as a spike, stays as it is.
-        predicted = step.step_ms + (self._replay_ms(self.model, change) - base_ms) * min(
-            step.step_ms / base_ms, 1
-        )
-        if change.stragglers and not self._peers(self.model, change.stragglers).any():
+        predicted = step.step_ms + (changed_ms - base_ms) * min(step.step_ms / base_ms, 1)
+        if not mending.can_mend(self.model.recording, change.stragglers):
             predicted -= excess_ms
         return max(predicted, min(step.compute_ms - excess_ms, step.step_ms))
-
-    def _pauses_ms(self, straggler: Straggler, step_ms: float) -> float:
-        """What a host's pauses cost: how much shorter the steps without one were."""
-        steps = self.job.core_steps(straggler.host, straggler.cores[0])
-        if not len(steps["step"]):
-            return straggler.excess_ms
-        paused = steps["launch_gap_ps"] > steps["launch_gap_ps"].mean()
-        others = self.job.steps["step_ps"][self.job.steps["host"] != straggler.host]
-        calm_ms = float(np.quantile(others, (1 - paused.mean()) / 2)) / 1e9
-        return float(np.clip(step_ms - calm_ms, 0, straggler.excess_ms))
 
     @property
     def misfit(self) -> float | None:
@@ -207,7 +200,8 @@ class Replayer(Struct, dict=True):
     def _replay_ms(self, model: Model, change: Change) -> float:
         key = repr(replace(change, bandwidth=float(change.bandwidth)))
         if key not in self._replayed:
-            record, gbps = self._mended(model, change.stragglers), self._gbps(model, change)
+            record = mending.mended(model.recording, change.stragglers)
+            gbps = self._gbps(model, change)
             self._replayed[key] = model.step_ps(record, gbps, change.free) / 1e9
         return self._replayed[key]
 
@@ -229,27 +223,3 @@ class Replayer(Struct, dict=True):
             max(rest_ms - excess_ms, link_ms),
             self.step_ms(replace(change, perfect_overlap=False)) or 0,
         )
-
-    def _peers(self, model: Model, stragglers: Sequence[Straggler]) -> Array:
-        """Marks the replayed cores that are not late. If no late core is replayed, marks none."""
-        late = {(s.host, core) for s in stragglers for core in s.cores}
-        peers = np.array([core not in late for core in model.recording.cores])
-        return peers if not peers.all() else ~peers
-
-    def _mended(self, model: Model, stragglers: Sequence[Straggler]) -> Record:
-        """Cut each straggler's work, or its wait for an untraced chip, to that of its peers."""
-        record, peers = model.record, self._peers(model, stragglers)
-        own_ps, ici_ps = record.own_ps.copy(), record.ici_ps.copy()
-        steps = record.steps + record.warm_up
-        for straggler in stragglers if peers.any() else ():
-            part_ps = ici_ps if straggler.cause == "untraced_chip" else own_ps
-            usual = np.median(part_ps[peers], axis=0)
-            for row, (host, core) in enumerate(model.recording.cores):
-                if host == straggler.host and core in straggler.cores:
-                    over = np.maximum(part_ps[row] - usual, 0)
-                    if not len(over) % steps:
-                        # Take the median step's excess: pauses that any host has would remain.
-                        over = np.tile(np.median(over.reshape(steps, -1), axis=0), steps)
-                    share = min(straggler.excess_ms * 1e9 * steps / max(over.sum(), 1), 1)
-                    part_ps[row] = np.maximum(part_ps[row] - over * share, 0)
-        return replace(record, own_ps=own_ps, ici_ps=ici_ps)
