@@ -10,6 +10,8 @@ from megascale.diagnose.descriptions import describe_late, describe_slow, descri
 from megascale.diagnose.measurements import Measurements
 from megascale.diagnose.problems import straggler_doubts
 
+# A host that sends out of step with its peers can look this slow to them.
+_LIKE_A_LATE_SENDER = 0.6
 _RATE_RULES = ["bandwidth_bound", "poor_overlap", "slow_network"]
 
 
@@ -161,7 +163,7 @@ def _slow_link(measured: Measurements, untested: list[str]) -> tuple[str, list[s
         untested += ["slow_link", *_RATE_RULES]
         doubt = "At least two of them are slow, or the path between them is: test each one's NIC."
         return "undetermined", [], f"{said} {doubt}"
-    if not hosts and links[0].witnesses < 2:
+    if not hosts and (links[0].witnesses < 2 or links[0].ratio > _LIKE_A_LATE_SENDER):
         untested += ["slow_link", *_RATE_RULES]
         return (
             "undetermined",

@@ -114,12 +114,14 @@ class Network(Struct, dict=True):
 
     @cached_property
     def spread(self) -> float:
-        """A robust standard deviation of the logarithm of large transfers' rates."""
-        each = [
-            np.diff(np.log(np.quantile(s["gbps"], [0.5, 0.84])))[0]
-            for s in self.shares
-            if len(s["gbps"])
-        ]
+        """A robust standard deviation of the logarithm of large transfers' rates.
+
+        It compares each transfer with the next from the same peer. Two that are further apart also
+        differ in how busy their sender was, which is no noise of the network's.
+        """
+        in_turn = (s["gbps"][np.argsort(s["peer"], kind="stable")] for s in self.shares)
+        each = [np.median(np.abs(np.diff(np.log(rates)))) for rates in in_turn if len(rates) > 1]
+        # For normal noise, the median difference is about one standard deviation.
         return min(float(np.median(each)), _MOST_SPREAD) if each else _MOST_SPREAD / 2
 
     def recorded_steps(self, host: int) -> Columns:

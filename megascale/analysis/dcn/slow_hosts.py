@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
-from megascale.analysis.dcn.network import BULK_BYTES, Network, typical
-from megascale.analysis.replay.event_queue import carried_ps
+from megascale.analysis.dcn.link_fit import fitted_gbps
+from megascale.analysis.dcn.network import Network, typical
 
 _SLOWER = 0.93  # of the others' rate. Healthy hosts differ by less than this
 _SLOWER_ONE_WAY = 0.8  # in one direction, chance overlaps of transfers can cost this much
@@ -16,7 +16,9 @@ _SLOWER_AT_BEST = 0.8
 _STANDARD_ERRORS = 4
 _MOST_SUSPECTS = 4
 _CANDIDATES = 8
-_WITNESSES, _MOST_CARRIED, _HALVINGS = 3, 1500, 7
+_WITNESSES = 3
+_CAPPED = 0.75
+_QUICK, _QUICKEST = 0.8, 0.95  # quantiles of transfers' rates
 
 
 class SlowLink(Struct, frozen=True):
@@ -59,8 +61,7 @@ def find_slow_links(network: Network, out_of_step: bool) -> SlowLinks:
             suspect = replace(suspect, hosts=sorted([*earlier.hosts, *suspect.hosts]))
         found.append(suspect)
         pairs = arrays.select(pairs, ~_touching(pairs, suspect.hosts))
-    if not found and (capped := _capped(network)):
-        found.append(capped)
+    found = found or _capped(network, every)
     return SlowLinks(found, _can_compare(every), _can_compare(pairs, every_host=True))
 
 
@@ -95,21 +96,43 @@ def _slowest_hosts(network: Network, pairs: Columns) -> list[int]:
     return [host for host in np.argsort(mean).tolist() if degree[host]][:_CANDIDATES]
 
 
-def _capped(network: Network) -> SlowLink | None:
-    """A host whose fastest incoming transfers are under half as fast as any other host's.
+def _capped(network: Network, pairs: Columns) -> list[SlowLink]:
+    """Hosts whose fastest incoming transfers are far slower than other hosts' fastest.
 
     When hosts are far out of step, their usual rates scatter too much to compare. But a sound link
     is still fast now and then, and a slow one never is.
     """
-    shares = network.shares
-    if not network.job.is_whole or len(shares) < 3 or not all(len(s["gbps"]) for s in shares):
-        return None
-    fastest = np.array([np.quantile(own["gbps"], 0.9) for own in shares])
-    host, next_host = np.argsort(fastest)[:2].tolist()
-    peers = len(np.unique(shares[host]["peer"]))  # with one, the peer could be the slow end
-    if peers < 2 or fastest[host] > _BEYOND_DOUBT * fastest[next_host]:
-        return None
-    return SlowLink([host], "to", peers, float(fastest[host]), float(fastest[next_host]))
+    shares = enumerate(network.shares)
+    fast = {host: np.quantile(own["gbps"], 0.9) for host, own in shares if len(own["gbps"])}
+    ranked = sorted(fast, key=fast.__getitem__)
+    if len(ranked) < 3:
+        return []
+    usual = np.median([fast[host] for host in ranked[1:]])
+    slow = [host for host in ranked[:_MOST_SUSPECTS] if fast[host] < _CAPPED * usual]
+    sound = arrays.select(pairs, ~_touching(pairs, slow))
+    if not slow or len(ranked) - len(slow) < 2 or not arrays.rows_of(sound):
+        return []
+
+    def senders(host: int) -> Array:
+        return np.setdiff1d(network.shares[host]["peer"], slow)
+
+    def fastest_gbps(host: int) -> float:
+        return fitted_gbps(network, {host: senders(host)}, _QUICKEST) or np.nan
+
+    witnesses = ranked[len(slow) :][:_WITNESSES]
+    limit_gbps = _CAPPED * (typical(np.array([fastest_gbps(host) for host in witnesses])) or 0)
+    return [
+        SlowLink(
+            [host],
+            "to",
+            len(senders(host)),
+            fitted_gbps(network, {host: senders(host)}, _QUICK) or float(fast[host]),
+            _healthy_gbps(network, sound),
+        )
+        for host in slow
+        # With one sender, that one could be the slow end.
+        if len(senders(host)) > 1 and fastest_gbps(host) < limit_gbps
+    ]
 
 
 def _is_partner(pairs: Columns, link: SlowLink, other: SlowLink) -> bool:
@@ -170,38 +193,17 @@ def _worst(network: Network, pairs: Columns) -> SlowLink | None:
                 hosts = sorted([host, int(partners[0])]) if only_pair else [host]
                 # What it receives is limited by its own link alone, so that is the better measure.
                 slow = float(np.exp(np.median(speed[receives if (own & receives).any() else own])))
-                good = min(
-                    _healthy_gbps(network, arrays.select(pairs, others), float(np.exp(healthy))),
-                    max(network.job.link.gbps or np.inf, *network.received_gbps),
-                )
+                good = _healthy_gbps(network, arrays.select(pairs, others))
                 return SlowLink(hosts, direction, len(np.unique(destination[own])), slow, good)
     return None
 
 
-def _healthy_gbps(network: Network, pairs: Columns, guess: float) -> float:
-    """Search for the link rate at which these pairs' transfers would end when they did.
-
-    `guess` is too high: it assumes that a slow peer's transfers use a full share of the link for
-    as long as they last.
-    """
-    samples = []
-    for host in np.unique(pairs["destination"])[:_WITNESSES].tolist():
-        table = network.received[host]
-        table = arrays.select(table, np.flatnonzero(table["bytes"] >= BULK_BYTES)[:_MOST_CARRIED])
-        healthy = np.isin(table["peer"], pairs["source"][pairs["destination"] == host])
-        healthy &= (table["bytes"] >= table["bytes"].max() / 8) & (table["excess_ps"] == 0)
-        samples.append((table, table["bytes"] * network.scale(host), healthy))
-    low, high = guess / 2, guess
-    for _ in range(_HALVINGS):
-        gbps, ratios = (low * high) ** 0.5, []
-        for table, size, healthy in samples:
-            took = carried_ps(table["start_ps"], size, gbps) - table["start_ps"]
-            ratios.append((took / (table["end_ps"] - table["start_ps"]))[healthy])
-        if not len(ratio := np.concatenate(ratios)):
-            return guess
-        # The quickest tell of this link; the rest were also held up at their sender's.
-        low, high = (gbps, high) if np.quantile(ratio, 0.8) > 1 else (low, gbps)
-    return high
+def _healthy_gbps(network: Network, pairs: Columns) -> float:
+    """The rate of the links between these pairs, which is no more than the line's."""
+    receivers = np.unique(pairs["destination"])[:_WITNESSES].tolist()
+    senders = {host: pairs["source"][pairs["destination"] == host] for host in receivers}
+    gbps = fitted_gbps(network, senders, _QUICK) or float(np.exp(np.median(pairs["speed"])))
+    return min(gbps, float(max(network.job.link.gbps or np.inf, *network.received_gbps)))
 
 
 def _sends_slowly(network: Network, host: int) -> bool:

@@ -124,7 +124,8 @@ class Replayer(Struct, dict=True):
 
     def _staging_ps(self, recording: Recording) -> Array:
         """Each buffer's time to be copied to the chip, and from it if no send-done showed that."""
-        job, record, (host, core) = self.job, recording.record, recording.cores[0]
+        job, record = self.job, recording.record
+        host, core = recording.cores[record.stalled.sum(axis=1).argmax()]  # only a stall shows it
         found = job.core_occurrences(host, core)
         size = np.nan_to_num(job.sizes[found["collective"]])
         large = size >= max(size.max() / 8, 1)
