@@ -106,21 +106,17 @@ class Measurements(Struct, dict=True):
             return self.straggler_cost_ms + self.slow_link_cost_ms
         return self.replayer.gain_ms(Change(stragglers=late, slow_links=links)) or 0.0
 
-    def fault_costs_ms(self, faults: Sequence[Straggler | SlowLink]) -> tuple[float, float]:
-        """What fixing these would return now, and what it would once the other faults are fixed.
+    def cost_now_ms(self, faults: Sequence[Straggler | SlowLink]) -> float:
+        """What fixing these would return while the other faults stay."""
+        late = [found for found in self.lateness.stragglers if found in faults]
+        links = [found for found in self.slow_links if found in faults]
+        return self.replayer.gain_ms(Change(stragglers=late, slow_links=links)) or 0.0
 
-        One fault can hide behind another, so that fixing it alone returns nothing.
-        """
-        late, links = self.lateness.stragglers, self.slow_links
-
-        def gain_ms(chosen: bool) -> float:
-            change = Change(
-                stragglers=[found for found in late if (found in faults) == chosen],
-                slow_links=[found for found in links if (found in faults) == chosen],
-            )
-            return self.replayer.gain_ms(change) or 0.0
-
-        return gain_ms(True), max(self.all_faults_cost_ms - gain_ms(False), 0.0)
+    def cost_alone_ms(self, faults: Sequence[Straggler | SlowLink]) -> float:
+        """What fixing these would return once the others are fixed, as one can hide another."""
+        every: list[Straggler | SlowLink] = [*self.lateness.stragglers, *self.slow_links]
+        others = [found for found in every if found not in faults]
+        return max(self.all_faults_cost_ms - self.cost_now_ms(others), 0.0)
 
     @cached_property
     def stalls(self) -> Columns:

@@ -1,15 +1,19 @@
 """Name the one thing that has to change. The rules, in order, are in docs/diagnosis.md."""
 
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from megascale._common.units import ms, number, percent
+from megascale.analysis.dcn.slow_hosts import SlowLink
 from megascale.analysis.replay.whatif import Change
 from megascale.analysis.steps import MATERIAL, Step
+from megascale.analysis.stragglers import Straggler
 from megascale.diagnose import link_rates
 from megascale.diagnose.descriptions import describe_late, describe_slow, describe_uneven
 from megascale.diagnose.measurements import Measurements
 from megascale.diagnose.problems import straggler_doubts
 
+Fault = TypeVar("Fault", Straggler, SlowLink)
 # A host that sends out of step with its peers can look this slow to them.
 _LIKE_A_LATE_SENDER = 0.6
 _RATE_RULES = ["bandwidth_bound", "poor_overlap", "slow_network"]
@@ -64,7 +68,7 @@ def _first_that_holds(measured: Measurements, untested: list[str]) -> tuple[str,
     ):
         untested.append("straggler")
     if measured.slow_link_cost_ms >= material_ms:
-        return _slow_link(measured, untested)
+        return _slow_link(measured, material_ms, untested)
     if not job.collectives:
         unread = any(p.kind == "missing_hlo" for host in job.hosts for p in host.problems)
         if unread or (step and step.dcn_stall_ms):
@@ -139,8 +143,7 @@ def _straggler(
         untested += ["straggler", "slow_link", *_RATE_RULES]
         said = f"{describe_late(measured, late)} Profile every chip to see on which host."
         return "undetermined", [], said
-    if len(late) > 1:  # one that would cost little even on its own is only a finding
-        late = [s for s in late if max(measured.fault_costs_ms([s])) >= material_ms] or late
+    late = _costly(measured, late, material_ms)
     hosts = list(dict.fromkeys(measured.job.names[straggler.host] for straggler in late))
     # Other slices' untraced chips may wait for it too, which looks like their normal.
     about = "at least" if late[0].cause == "untraced_chip" else _about(measured)
@@ -155,8 +158,10 @@ def _straggler(
     return "straggler", hosts, f"{describe_late(measured, late)} {fix}"
 
 
-def _slow_link(measured: Measurements, untested: list[str]) -> tuple[str, list[str], str]:
-    job, links = measured.job, measured.slow_links
+def _slow_link(
+    measured: Measurements, material_ms: float, untested: list[str]
+) -> tuple[str, list[str], str]:
+    job, links = measured.job, _costly(measured, measured.slow_links, material_ms)
     hosts = [job.names[h] for link in links for h in link.hosts if h < len(job.hosts)]
     said = " ".join(describe_slow(measured, link) for link in links)
     if any(link.is_of_a_group for link in links):
@@ -177,6 +182,13 @@ def _slow_link(measured: Measurements, untested: list[str]) -> tuple[str, list[s
     elif not measured.links.rest_compared:
         fix += " Too few other hosts are left to show a second slow link, so profile again after."
     return "slow_link", hosts, f"{said} {fix}"
+
+
+def _costly(measured: Measurements, faults: list[Fault], material_ms: float) -> list[Fault]:
+    """Of several faults, one that would cost little even on its own is only a finding."""
+    if len(faults) < 2:
+        return faults
+    return [fault for fault in faults if measured.cost_alone_ms([fault]) >= material_ms] or faults
 
 
 def _about(measured: Measurements) -> str:

@@ -119,7 +119,7 @@ def _capped(network: Network, pairs: Columns) -> list[SlowLink]:
     def fastest_gbps(host: int) -> float:
         return fitted_gbps(network, {host: senders(host)}, _QUICKEST) or np.nan
 
-    witnesses = ranked[len(slow) :][:_WITNESSES]
+    witnesses = ranked[max(len(slow), len(ranked) // 2) :][:_WITNESSES]
     limit_gbps = _CAPPED * (typical(np.array([fastest_gbps(host) for host in witnesses])) or 0)
     return [
         SlowLink(

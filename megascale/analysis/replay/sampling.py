@@ -1,6 +1,5 @@
 """Choose which cores and steps to replay, few enough to be quick, and line their steps up."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,7 +20,7 @@ from megascale.model.groups import parse_groups
 # How many occurrences to replay, over all cores and steps. Cores drift apart around a late or slow
 # host, and in a pipeline, and it takes more of them to show how.
 _MOST_OCCURRENCES, _MOST_IF_DRIFTING = 1200, 3000
-_MOST_STEPS = 8
+_MOST_STEPS = 12
 _FEWEST_HOSTS = 4
 _NETWORK_WAIT = 0.02  # of the time in flight. A shorter wait is only the last copy to the chip
 
@@ -88,6 +87,8 @@ def record_steps(
     if len(alike) == 1:  # it has nobody to meet, so its barrier stays as long as it was
         times["own_ps"] = times["own_ps"] + rows[lead]["in_barrier_ps"]
         times["barrier_ps"] = np.zeros_like(times["barrier_ps"])
+    if suspects and not job.is_whole:
+        times["ici_ps"] = _without_waits_for_missing_hosts(times["ici_ps"], slices)
     record = Record(
         link=np.array([hosts.index(host) for host, _ in alike]),
         slices=slices,
@@ -104,6 +105,16 @@ def record_steps(
     )
     late = spikes.sum(axis=0) - early
     return Recording(record, alike, hosts, late, placed_by_name and len(hosts) > 1)
+
+
+def _without_waits_for_missing_hosts(ici_ps: Array, slices: Array) -> Array:
+    """Give the slices that lack a host the least ICI times of any core.
+
+    Their cores wait for the missing host, which may itself be waiting for the suspect. That wait
+    would stay fixed in the replay, and hide what fixing the suspect returns.
+    """
+    sizes = np.bincount(slices)[slices]
+    return np.where((sizes < sizes.max())[:, None], ici_ps.min(axis=0), ici_ps)
 
 
 def _barrier_groups(barrier_ps: Array, slices: Array) -> Array:
@@ -140,8 +151,6 @@ def _choose_cores(
     """Every core if there is room. Otherwise one core of each host stands for the host's others."""
     placed = (core for core in job.stepping_cores if core == lead or {core, lead} <= devices.keys())
     usable = [core for core in placed if arrays.rows_of(job.detailed_steps(*core))]
-    if suspects and not job.is_whole and lead in devices:
-        usable = _of_whole_slices(usable, lead, devices)
     if len({host for host, _ in usable}) == 1:
         return [lead]
     if len(usable) <= room:
@@ -155,19 +164,6 @@ def _choose_cores(
         return core != lead, core[0] not in suspects, not same_index, abs(own - leads)
 
     return sorted(one_each.values(), key=distance)[: max(room, _FEWEST_HOSTS)]
-
-
-def _of_whole_slices(cores: list[Core], lead: Core, devices: dict[Core, int]) -> list[Core]:
-    """Leave out the slices that lack a host, if the lead's and another lack none.
-
-    Their cores wait for the missing host, which may itself be waiting for the suspect. That wait
-    would stay fixed in the replay, and hide what fixing the suspect returns.
-    """
-    sizes = Counter(topology.slice_of(devices[core]) for core in cores)
-    whole = {number for number, size in sizes.items() if size == max(sizes.values())}
-    if len(whole) < 2 or topology.slice_of(devices[lead]) not in whole:
-        return cores
-    return [core for core in cores if topology.slice_of(devices[core]) in whole]
 
 
 def _row(job: Job, core: Core, chosen: Array) -> Columns:

@@ -88,7 +88,7 @@ def _cost(
     measured: Measurements, faults: Sequence[Straggler | SlowLink], least_ms: float
 ) -> tuple[float, str]:
     """What fixing these returns, with a note if another fault has to be fixed first."""
-    now_ms, later_ms = measured.fault_costs_ms(faults)
+    now_ms, later_ms = measured.cost_now_ms(faults), measured.cost_alone_ms(faults)
     if now_ms >= least_ms or later_ms < least_ms:
         return now_ms, ""
     return later_ms, " Another fault hides it: the gain comes once that one is fixed."
