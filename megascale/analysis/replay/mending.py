@@ -30,7 +30,7 @@ def mended(recording: Recording, stragglers: Sequence[Straggler]) -> Record:
                 own_ps[row, ends] -= _delays_ps(record, row, straggler)
             elif straggler.cause == "slow_chip":
                 work_ps = record.own_ps[row].copy()
-                work_ps[ends] -= record.gap_ps[row]
+                work_ps[ends] -= record.between_ps[row]
                 own_ps[row] -= _spread(excess_ps, work_ps)
             else:
                 ici_ps[row] -= _spread(excess_ps, ici_ps[row] - usual_ici_ps)

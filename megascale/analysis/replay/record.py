@@ -41,7 +41,8 @@ class Record(Struct):
 
     # A row for each core, and a column for each step.
     barrier_ps: Array  # its wait at the start
-    gap_ps: Array  # the launch gap at the end, which is a part of the last stretch's `own_ps`
+    between_ps: Array  # from the end of its run to the next. It is a part of the last stretch
+    gap_ps: Array  # the part of that in which it waits for its host to launch a program
 
     spread: float = 0  # the standard deviation of the log of like transfers' times
     warm_up: int = 0  # steps at the start that let the cores settle into their pace

@@ -23,6 +23,10 @@ _MOST_OCCURRENCES, _MOST_IF_DRIFTING = 1200, 3000
 _MOST_STEPS = 12
 _FEWEST_HOSTS = 4
 _NETWORK_WAIT = 0.02  # of the time in flight. A shorter wait is only the last copy to the chip
+_OF_EACH_CORE = (
+    *("lag_ps", "wait_ps", "stalled", "own_ps", "ici_ps"),
+    *("barrier_ps", "between_ps", "gap_ps"),
+)
 
 
 class Recording(Struct):
@@ -82,7 +86,7 @@ def record_steps(
     slices = np.unique(slice_numbers, return_inverse=True)[1]
     times = {
         name: np.stack([rows[core][name] for core in alike])
-        for name in ("lag_ps", "wait_ps", "stalled", "own_ps", "ici_ps", "barrier_ps", "gap_ps")
+        for name in _OF_EACH_CORE
     }
     if len(alike) == 1:  # it has nobody to meet, so its barrier stays as long as it was
         times["own_ps"] = times["own_ps"] + rows[lead]["in_barrier_ps"]
@@ -196,7 +200,8 @@ def _row(job: Job, core: Core, chosen: Array) -> Columns:
     wait = found["end_ps"] - found["wait_ps"]
     return arrays.concat(parts) | {
         **{name: found[name] for name in ("collective", "end_ps")},
-        "gap_ps": own_gaps_ps(arrays.select(steps, chosen)).astype(float),
+        "between_ps": (steps["start_ps"] + steps["step_ps"] - steps["run_end_ps"])[chosen],
+        "gap_ps": own_gaps_ps(arrays.select(steps, chosen)),
         "match": job.matching_codes[found["collective"]],
         "lag_ps": (found["staged_ps"] - found["start_ps"]).astype(float),
         "wait_ps": wait.astype(float),
