@@ -125,7 +125,7 @@ def core_numbers(steps: Columns) -> Array:
 
 
 def own_gaps_ps(steps: Columns) -> Array:
-    """Each step's launch gap, without the time in barrier-cores, which is a wait for another core."""
+    """Each step's launch gap, without the time in barrier-cores, which waits for another core."""
     gaps_ps: Array = np.minimum(steps["launch_gap_ps"], steps["idle_ps"] - steps["barrier_ps"])
     return gaps_ps
 

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from megascale._common import arrays
-from megascale._common.arrays import Array, Columns
+from megascale._common.arrays import Array
 from megascale.analysis.cycles import LONGEST_CYCLE
 from megascale.analysis.job import Job, step_of
 from megascale.analysis.steps import MATERIAL, core_rows, lower_median, own_gaps_ps

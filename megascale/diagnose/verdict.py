@@ -173,7 +173,7 @@ def _slow_link(
         return (
             "undetermined",
             [],
-            f"{said} That may be the host or the path to it: profile every host.",
+            f"{said} That may be its link, the path to it, or late sends: profile every host.",
         )
     cost_ms, about = measured.slow_link_cost_ms, _about(measured)
     fix = _fixing(len(links), cost_ms, about)

@@ -52,6 +52,30 @@ def test_drawn_jobs(seed):
     assert outcome.errors["step_ms"] == approx(0, abs=0.02 if seed % 2 else 1e-6)
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(17551, id="other hosts lack the steps with an eval"),
+        pytest.param(16901, id="a late host also takes turns to pause"),
+        pytest.param(17613, id="a host pauses in every other step"),
+        pytest.param(17935, id="the late host's partner has no file"),
+        pytest.param(15815, id="a second slow chip, beside an eval"),
+        pytest.param(16263, id="a slow link, whose sound peers are out of step"),
+        pytest.param(16557, id="a slow link that shows only in its fastest transfers"),
+        pytest.param(17413, id="two such links"),
+    ],
+)
+def test_a_fault_is_priced_well_enough_for_the_verdict(seed):
+    outcome = accuracy.try_job(accuracy.in_full(accuracy.draw(seed, small=True)))
+    assert outcome.right and not outcome.innocents, outcome.description
+
+
+def test_a_missing_host_that_sends_late_is_not_called_a_slow_link(tmp_path):
+    sim.simulate(accuracy.in_full(accuracy.draw(17817, small=True))).write(tmp_path)
+    verdict = megascale.analyze(tmp_path, cache=False).verdict
+    assert verdict.kind == "undetermined" and "profile every host" in verdict.message
+
+
 def test_a_slow_link_that_is_in_every_pair_left_is_not_ruled_out(tmp_path):
     """In this ring, the sound hosts exchange data only with the two slow ones."""
     sim.simulate(accuracy.in_full(accuracy.draw(5023, small=True))).write(tmp_path)
@@ -154,8 +178,8 @@ def test_a_slow_peers_lingering_transfers_do_not_inflate_the_healthy_rate(tmp_pa
 
 
 def test_a_replay_that_misses_the_recorded_step_says_that_it_is_rough(tmp_path):
-    """A long pipeline that is still drifting apart doesn't repeat from step to step."""
-    sim.simulate(sim.draw(2098)).write(tmp_path)
+    """Its few steps have latency spikes of half a step, which fall differently in the replay."""
+    sim.simulate(accuracy.in_full(accuracy.draw(14691, small=True))).write(tmp_path)
     result = megascale.analyze(tmp_path, cache=False)
     assert "very roughly" in result.verdict.message
     assert result.whatif(bandwidth=2).assumptions[0].startswith("This is rough")

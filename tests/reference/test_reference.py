@@ -55,8 +55,8 @@ def test_whatif_against_resimulated_truth(shared):
             errors.append(
                 result.whatif(fix=truth["host"]).predicted_step_ms / truth["step_ms_without_fault"]
             )
-    median, p90 = np.quantile(np.abs(np.array(errors) - 1), [0.5, 0.9])
-    assert median <= 0.02 and p90 <= 0.055
+    median, worst = np.quantile(np.abs(np.array(errors) - 1), [0.5, 1])
+    assert median <= 0.02 and worst <= 0.05
 
 
 @pytest.mark.parametrize("name", CAPTURES)

@@ -81,12 +81,11 @@ def _next_suspect(network: Network, pairs: Columns) -> SlowLink | None:
         return suspect
     # A second slow link makes the other pairs look too uneven to judge by, so leave it out. That
     # also hides real noise, so only a link that is far slower, and never fast, then counts.
-    for second in _slowest_hosts(network, pairs)[1:2]:
-        suspect = _worst(network, arrays.select(pairs, ~_touching(pairs, [second])))
-        is_clear = suspect and len(suspect.hosts) == 1 and suspect.ratio < _BEYOND_DOUBT
-        if suspect and is_clear and _is_never_fast(network, suspect):
-            return suspect
-    return None
+    second = _slowest_hosts(network, pairs)[1:2]
+    suspect = _worst(network, arrays.select(pairs, ~_touching(pairs, second)))
+    if not suspect or len(suspect.hosts) > 1 or suspect.ratio >= _BEYOND_DOUBT:
+        return None
+    return suspect if _is_never_fast(network, suspect) else None
 
 
 def _slowest_hosts(network: Network, pairs: Columns) -> list[int]:
@@ -127,7 +126,7 @@ def _capped(network: Network, pairs: Columns) -> list[SlowLink]:
             "to",
             len(senders(host)),
             fitted_gbps(network, {host: senders(host)}, _QUICK) or float(fast[host]),
-            _healthy_gbps(network, sound),
+            _healthy_gbps(network, sound, _QUICK),
         )
         for host in slow
         # With one sender, that one could be the slow end.
@@ -149,7 +148,7 @@ def _is_never_fast(network: Network, suspect: SlowLink) -> bool:
 
 
 def _pair_speeds(network: Network) -> Columns:
-    """For each directed pair, the median log of its transfers' rates, and that median's error."""
+    """For each directed pair: the median log of its rates, their scatter, and its error."""
     shares = arrays.concat(
         [s | {"host": np.full(len(s["peer"]), h)} for h, s in enumerate(network.shares)]
     )
@@ -165,6 +164,7 @@ def _pair_speeds(network: Network) -> Columns:
         "source": keys // len(network.names),
         "destination": keys % len(network.names),
         "speed": middle - np.log(1e9),
+        "scatter": high - low,
         "error": (high - low) / np.sqrt(trials),
     }
 
@@ -193,16 +193,25 @@ def _worst(network: Network, pairs: Columns) -> SlowLink | None:
                 hosts = sorted([host, int(partners[0])]) if only_pair else [host]
                 # What it receives is limited by its own link alone, so that is the better measure.
                 slow = float(np.exp(np.median(speed[receives if (own & receives).any() else own])))
-                good = _healthy_gbps(network, arrays.select(pairs, others))
+                quantile = _QUICK if _were_held_up(pairs, own, others) else 0.5
+                good = _healthy_gbps(network, arrays.select(pairs, others), quantile)
                 return SlowLink(hosts, direction, len(np.unique(destination[own])), slow, good)
     return None
 
 
-def _healthy_gbps(network: Network, pairs: Columns) -> float:
+def _were_held_up(pairs: Columns, slow: Array, sound: Array) -> bool:
+    """Whether some transfers between sound hosts had a busy sender, and so hide the links' rate.
+
+    A slow link limits all its own transfers, so their scatter is the network's noise alone.
+    """
+    return bool(np.median(pairs["scatter"][sound]) > 1.5 * np.median(pairs["scatter"][slow]))
+
+
+def _healthy_gbps(network: Network, pairs: Columns, quantile: float) -> float:
     """The rate of the links between these pairs, which is no more than the line's."""
     receivers = np.unique(pairs["destination"])[:_WITNESSES].tolist()
     senders = {host: pairs["source"][pairs["destination"] == host] for host in receivers}
-    gbps = fitted_gbps(network, senders, _QUICK) or float(np.exp(np.median(pairs["speed"])))
+    gbps = fitted_gbps(network, senders, quantile) or float(np.exp(np.median(pairs["speed"])))
     return min(gbps, float(max(network.job.link.gbps or np.inf, *network.received_gbps)))
 
 

@@ -71,9 +71,12 @@ def calibrate_job(
     `uneven` is for a job with a late or slow host. Only then does it matter whether a group's
     members finish together, and only then is it worth the time to try both ways.
     """
-    ways = [True] if uneven and 0 < _pieces(record) <= _MOST_PIECES else [False]
-    fits = [_fit(record, Links(gbps, direct=direct), staging_ps, bounds) for direct in ways]
-    return min(fits, key=lambda fit: fit[1])[0]
+    together, together_misfit = _fit(record, Links(gbps), staging_ps, bounds)
+    if not uneven or not 0 < _pieces(record) <= _MOST_PIECES:
+        return together
+    # Hosts record transfers between pairs, so that way is kept unless the other is clearly better.
+    direct, direct_misfit = _fit(record, Links(gbps, direct=True), staging_ps, bounds)
+    return together if together_misfit < _CLEARLY_BETTER * direct_misfit else direct
 
 
 def _fit(
@@ -95,9 +98,11 @@ def _fit(
         )
 
     got = waits(links)
-    for start in ("pair", "all") if (record.sends_to < 0).any() else ():
-        if misfit(tried := waits(replace(links, start=start))) < _CLEARLY_BETTER * misfit(got):
-            links, got = replace(links, start=start), tried
+    if (record.sends_to < 0).any():
+        tried = {start: waits(replace(links, start=start)) for start in ("pair", "all")}
+        start = min(tried, key=lambda start: misfit(tried[start]))
+        if misfit(tried[start]) < _CLEARLY_BETTER * misfit(got):
+            links, got = replace(links, start=start), tried[start]
     # Waits grow about in line with the time that a byte takes, so a secant finds it quickly.
     tolerance = _CLOSE_ENOUGH * (record.own_ps.sum() + wanted.sum())
     slope = record.link_bytes.sum() * 8e3 / gbps.min() * len(record.link) ** 2 / len(gbps)

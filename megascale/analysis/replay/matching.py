@@ -34,7 +34,9 @@ def same_steps(job: Job, clocks: Clocks, cores: Sequence[Core], chosen: Array) -
         steps[0]["step"][chosen] + _steps_ahead(own, end, steps[0], ends[0])
         for own, end in zip(steps, ends, strict=True)
     ]
-    rows = [arrays.nearest(own["step"], numbers) for own, numbers in zip(steps, wanted, strict=True)]
+    rows = [
+        arrays.nearest(own["step"], numbers) for own, numbers in zip(steps, wanted, strict=True)
+    ]
     has = np.array([own["step"][r] == n for own, r, n in zip(steps, rows, wanted, strict=True)])
     if has.all():
         return rows

@@ -84,10 +84,7 @@ def record_steps(
     # Alone, a core has no peers to hold up, so a spike in either round only delays its own data.
     early = spikes[0] * two_rounds * warm_up
     slices = np.unique(slice_numbers, return_inverse=True)[1]
-    times = {
-        name: np.stack([rows[core][name] for core in alike])
-        for name in _OF_EACH_CORE
-    }
+    times = {name: np.stack([rows[core][name] for core in alike]) for name in _OF_EACH_CORE}
     if len(alike) == 1:  # it has nobody to meet, so its barrier stays as long as it was
         times["own_ps"] = times["own_ps"] + rows[lead]["in_barrier_ps"]
         times["barrier_ps"] = np.zeros_like(times["barrier_ps"])
