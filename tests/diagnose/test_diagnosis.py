@@ -96,6 +96,17 @@ def test_a_slightly_late_host_gets_no_other_host_blamed(seed):
     assert accuracy.try_job(accuracy.in_full(accuracy.draw(seed, small=True))).innocents == set()
 
 
+@pytest.mark.parametrize("seed", [18879, 19311, 19665])
+def test_a_missing_host_that_may_be_late_gets_no_other_host_blamed(seed):
+    job = accuracy.in_full(accuracy.draw(seed, small=True))
+    assert job.lost_hosts and accuracy.try_job(job).innocents == set()
+
+
+@pytest.mark.parametrize("seed", [18506, 18554, 18651, 18955])
+def test_busy_senders_do_not_hide_what_a_slow_link_costs(seed):
+    assert accuracy.try_job(accuracy.in_full(accuracy.draw(seed, small=True))).right
+
+
 def test_the_benchmark_counts_a_wrong_host_as_wrong_and_innocent():
     job = sim.Job("v5p_two_hosts_a_slice", 2, 2, faults=(sim.SlowChip(0, 1.3),))
     outcome = accuracy.score(sim.simulate(job).truth, megascale.analyze(SAMPLES / "straggler"))

@@ -51,7 +51,9 @@ def find_slow_links(network: Network, out_of_step: bool) -> SlowLinks:
     while len(found) < _MOST_SUSPECTS and (suspect := _next_suspect(network, pairs)):
         # A late sender, or another slow link, changes how transfers share their links. That makes
         # some of a sound host's transfers look slow, but not its fastest ones.
-        disturbed = out_of_step or bool(found)
+        # A host that was not captured may be such a sender, and nothing would show it.
+        is_captured = min(suspect.hosts) < len(network.job.hosts)
+        disturbed = out_of_step or bool(found) or (is_captured and not network.job.is_whole)
         in_doubt = suspect.ratio > _BEYOND_DOUBT or suspect.direction == "to"
         if disturbed and in_doubt and not _is_never_fast(network, suspect):
             break
@@ -211,7 +213,12 @@ def _healthy_gbps(network: Network, pairs: Columns, quantile: float) -> float:
     """The rate of the links between these pairs, which is no more than the line's."""
     receivers = np.unique(pairs["destination"])[:_WITNESSES].tolist()
     senders = {host: pairs["source"][pairs["destination"] == host] for host in receivers}
-    gbps = fitted_gbps(network, senders, quantile) or float(np.exp(np.median(pairs["speed"])))
+    usual_gbps = float(np.exp(np.median(pairs["speed"])))
+    gbps = fitted_gbps(network, senders, quantile) or usual_gbps
+    if usual_gbps > gbps:
+        # Busy senders make the fit too low. The usual rate can be too high, as it gives a slow
+        # host's transfers a full share of the link, so the quickest transfers set its limit.
+        gbps = min(usual_gbps, fitted_gbps(network, senders, _QUICKEST) or usual_gbps)
     return min(gbps, float(max(network.job.link.gbps or np.inf, *network.received_gbps)))
 
 
