@@ -12,7 +12,8 @@ from megascale.analysis.steps import core_rows
 
 LONGEST_CYCLE = 12  # in steps. What recurs less often than this counts as rare
 _LEAST_SWING = 0.03  # of the step: a smaller pattern moves the mean too little to matter
-_EXPLAINED = 16  # a cycle must cut the variance of steps by this factor
+# A pattern must cut the variance of steps by a factor: the larger one in a short capture.
+_EXPLAINED_IN_FEW, _EXPLAINED = 16, 3
 _MOST_CORES = 32  # cores step together, so a sample of them shows the pattern
 
 
@@ -40,13 +41,22 @@ def _core_cycle(steps: Columns) -> int:
         # The longest step has to be seen again, or any single long step would make a cycle.
         if not counts.all() or counts[place[step_ps.argmax()]] < 2:
             continue
-        if _EXPLAINED * _variance(step_ps, place) < step_ps.var(ddof=1):
+        factor = _beyond_chance(len(step_ps) - length)
+        if factor * _variance(step_ps, place) < step_ps.var(ddof=1):
             return length
     # Two compilations that take turns are a cycle even if noise hides it in the times.
     turns = [np.unique(steps["compilation"][numbers % 2 == turn]) for turn in (0, 1)]
     if len(turns[0]) == len(turns[1]) == 1 and turns[0] != turns[1]:
         return 2
     return 1
+
+
+def _beyond_chance(repeats: int) -> float:
+    """The factor by which a cycle must cut the variance, given the steps after its first turn.
+
+    Noise alone cuts it by a factor f about once in f ** (repeats / 2) captures.
+    """
+    return max(float(_EXPLAINED_IN_FEW ** min(4 / repeats, 1)), _EXPLAINED)
 
 
 def _variance(values: Array, place: Array) -> float:
@@ -81,9 +91,10 @@ def uncertainty_ms(steps: Columns, length: int) -> float | None:
         variance = _variance(step_ps, place)
         # When hosts take turns to pause, a long step is followed by a short one, and the runs
         # still end at an even pace. Only the pauses at the capture's edges then move the mean.
-        paces = np.diff(steps["run_end_ps"][rows])[np.diff(numbers) == 1]
-        if len(paces) >= 3 and _EXPLAINED * paces.var(ddof=1) < variance:
-            variance = paces.var(ddof=1) + variance / len(step_ps) / hosts
+        follows = np.diff(numbers) == 1
+        paces = np.diff(steps["run_end_ps"][rows])[follows]
+        if len(paces) >= 2 and _EXPLAINED * paces.var() < step_ps[1:][follows].var():
+            variance = min(variance, paces.var(ddof=1) + variance / len(step_ps) / hosts)
         errors.append(variance / len(step_ps))
     # The mean and not the median: a few noisy cores among steady ones still move the mean step.
     return float(np.sqrt(errors).mean()) / 1e9 if errors else None

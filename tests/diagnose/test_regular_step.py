@@ -1,10 +1,12 @@
 """The step is what repeats. All timing is made up or simulated."""
 
+import numpy as np
 import pytest
 from pytest import approx
 
 import megascale
 import simulator as sim
+from megascale.analysis import cycles
 from tests import traces
 from tests.diagnose import lockstep
 
@@ -161,3 +163,31 @@ def test_one_long_wait_is_not_in_any_findings_cost(tmp_path):
         sim.simulate(job).write(tmp_path)
         costs.append({f.kind: f.cost_ms for f in megascale.analyze(tmp_path, cache=False).findings})
     assert len(costs[0]) > 1 and costs[1] == approx(costs[0], rel=0.1)
+
+
+def steps_of(step_ms, run_end_ms=None):
+    """One core's steps. Unless they are given, runs end as the next step starts."""
+    ends = np.cumsum(step_ms) if run_end_ms is None else np.array(run_end_ms)
+    zeros = np.zeros(len(step_ms), int)
+    return {"host": zeros, "core": zeros, "compilation": zeros, "step": np.arange(len(step_ms))} | {
+        "step_ps": np.array(step_ms) * 1e9,
+        "run_end_ps": ends * 1e9,
+    }
+
+
+def test_a_noisy_cycle_is_found_once_the_capture_is_long_enough():
+    step_ms = [50, 34, 54, 40, 46, 36, 52, 41, 46, 35, 53, 38]
+    assert cycles.cycle_length(steps_of(step_ms)) == 2
+    assert cycles.cycle_length(steps_of(step_ms[:5])) == 1
+
+
+@pytest.mark.parametrize("count", [6, 9, 14, 30])
+def test_noise_is_seldom_taken_for_a_cycle(count):
+    noisy = np.random.default_rng(count).normal(100, 10, (300, count))
+    assert np.mean([cycles.cycle_length(steps_of(step_ms)) > 1 for step_ms in noisy]) < 0.05
+
+
+def test_runs_that_end_at_an_even_pace_make_the_step_more_certain():
+    step_ms = [130, 70, 100, 130, 70]
+    even = cycles.uncertainty_ms(steps_of(step_ms, [100, 200, 305, 400, 500]), 1)
+    assert even < cycles.uncertainty_ms(steps_of(step_ms), 1) / 2
