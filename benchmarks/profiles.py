@@ -8,7 +8,6 @@ The captures are real HLO with simulated timing.
 """
 
 import argparse
-import compileall
 import os
 import shutil
 import subprocess
@@ -115,7 +114,7 @@ def size(folder: Path) -> str:
 def beside_xprof(title: str, arguments: tuple, root: Path, runs: int) -> None:
     folder = capture(root, *arguments)
     commands = [analyze(folder), [sys.executable, "-c", XPROF, str(folder)]]
-    run_once(commands[0])  # brings the files into the page cache
+    in_turns(commands, 1)  # brings the files into the page cache, and writes the byte code
     pairs = in_turns(commands, runs)
     own, theirs = map(middle, zip(*pairs, strict=True))
     speeds = sorted(peer.seconds / ours.seconds for ours, peer in pairs)
@@ -168,8 +167,8 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.cases) - CASES.keys():
         parser.error(f"no such case: {', '.join(unknown)}")
-    # As pip does on install; a checkout may have no byte code yet.
-    compileall.compile_dir(Path(__file__).parents[1] / "megascale", quiet=2)
+    # pip writes byte code on install, and uv doesn't. Without it, both sides would time compiling.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     root = options.keep or Path(tempfile.mkdtemp())
     try:
         for case in options.cases or CASES:
