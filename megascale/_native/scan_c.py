@@ -65,6 +65,7 @@ def events(data: Any, lines: Array, wanted: Wanted, careful: bool) -> Iterator[B
     direct[ids[small]] = rows[:-1][small]
     row_map = (direct, ids, rows[:-1], int(rows[-1]), *ends_ps)
     cursors, line, status = lines.copy(), 0, _MORE if len(lines) else _DONE
+    is_mapped = isinstance(data, mmap.mmap)
     as_numbers = True  # much quicker, so it is tried until some stat is not an integer
     refusals = 0  # by the sink, in a row
     while status in (_MORE, _NOT_NUMBERS):
@@ -73,13 +74,12 @@ def events(data: Any, lines: Array, wanted: Wanted, careful: bool) -> Iterator[B
             cells = np.empty((len(stat_ids), BATCH_EVENTS), np.int64)
         # What a sink refuses comes back in small batches, so rest one that keeps refusing.
         buffers = sink.buffers(BATCH_EVENTS) if sink and refusals < _MOST_REFUSALS else None
-        position, wants = int(cursors[line, 0]), (*row_map, stat_ids, as_numbers)
+        wants = (*row_map, stat_ids, as_numbers)
         status, count, line, seen = _c.events(
-            data, cursors, line, careful, _BATCH_BYTES, *wants, *out, cells, buffers
+            data, is_mapped, cursors, line, careful, _BATCH_BYTES, *wants, *out, cells, buffers
         )
         if status != _NOT_NUMBERS:
             _check(status)
-        _release(data, position, int(cursors[min(line, len(lines) - 1), 0]))
         refusals = refusals + 1 if buffers and count else 0
         if count:
             row, start_ps, duration_ps = (column[:count] for column in out)
@@ -102,10 +102,3 @@ def _cells(data: Any, cells: Array, count: int) -> list[Cells]:
         _check(_c.gather(data, value, size, text) if len(text) else _DONE)
         found.append(Cells(kind.astype(np.uint8), value.copy(), arrays.packed_bytes(size, text)))
     return found
-
-
-def _release(data: Any, start: int, end: int) -> None:
-    """Hand back pages that have been read, so that a mapped file doesn't count as our memory."""
-    start -= start % (2 << 20)  # the kernel maps up to a huge page around each one touched
-    if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED") and end > start:
-        data.madvise(mmap.MADV_DONTNEED, start, end - start)
