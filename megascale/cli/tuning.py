@@ -12,6 +12,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 def tune_python() -> None:
     # We do no linear algebra, and starting its threads would cost more than a small profile does.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow then reuses what NumPy has freed, where a pool of its own would take 20 MB more.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     gc.set_threshold(200_000)  # imports make many objects and little garbage
     sys.setswitchinterval(0.0005)  # a thread back from the scanner needs the GIL only briefly
 

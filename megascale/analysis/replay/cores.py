@@ -49,14 +49,18 @@ class Replay:
         self._took_ps = np.full(len(record.link), np.nan)
         self.waits_ps = np.zeros(record.wait_ps.shape)
         for core in range(len(record.link)):
-            self._resume(self._core(core))
+            self._start(self._core(core))
         self._clock.run()
         self.step_ps = float(self._took_ps.mean()) / record.steps
 
-    def _resume(self, process: Iterator[Gate], _: float = 0) -> None:
-        if gate := next(process, None):
-            # Through the clock, so that one core's waking doesn't nest inside another's.
-            gate.waiting.append(lambda time: self._clock.at(time, partial(self._resume, process)))
+    def _start(self, process: Iterator[Gate]) -> None:
+        def resume(_: float) -> None:
+            if gate := next(process, None):
+                gate.waiting.append(wake)
+
+        # Through the clock, so that one core's waking doesn't nest inside another's.
+        wake = partial(self._clock.at, action=resume)
+        resume(0)
 
     def _core(self, core: int) -> Iterator[Gate]:
         """Runs ahead of the clock, and yields each gate that it has to wait at."""
