@@ -125,7 +125,9 @@ def main() -> None:
         root = options.keep or Path(scratch)
         measure(BASE, root / "warm-up")  # so that no import is timed
         for axis in options.axes or JOBS:
-            too_fast += print_table(axis, root)
+            if suspects := print_table(axis, root):
+                print("\nA busy machine can cause such growth, so this is measured again.")
+                too_fast += [found for found in print_table(axis, root) if found in suspects]
     if too_fast:
         raise SystemExit(f"\nWorse than linear: {', '.join(too_fast)}")
 

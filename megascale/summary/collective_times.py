@@ -12,6 +12,7 @@ from megascale._native.collective_pass import COVERED, Request, time_collectives
 from megascale.model import intervals
 from megascale.model.summary import Between
 from megascale.model.tables.summary import STEP_PARTS
+from megascale.read.trace import ALL_TIME
 from megascale.summary.core import CoreOps
 from megascale.summary.op_kinds import OpKinds
 from megascale.summary.window import Window, inside
@@ -46,7 +47,7 @@ def time_core(core: CoreOps, window: Window | None, stretches: int) -> CoreSumma
     """Totals are always whole. Single DCN occurrences are listed only inside `window`, if there is
     one, and ICI ones only in `stretches`, which `ici_times.sampled_stretches` explains."""
     marks, place = np.unique(core.marks_ps, return_inverse=True)
-    listed = [window or (-(2**63), 2**63 - 1), *(core.sample.windows if core.sample else ())]
+    listed = [window or ALL_TIME, *(core.sample.windows if core.sample else ())]
     request = Request(
         kinds=arrays.select(_kind_columns(core.kinds), core.kind_of),
         collective_count=len(core.kinds.collectives),
