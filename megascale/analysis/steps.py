@@ -12,7 +12,7 @@ from megascale._common.arrays import Array, Columns
 from megascale.analysis.step_module import step_rows
 from megascale.model.collective import Program
 from megascale.model.summary import HostSummary
-from megascale.model.tables.schema import as_views
+from megascale.model.tables.schema import GrowingTable
 from megascale.model.tables.steps import CORE_STEPS
 from megascale.model.tables.summary import STEP_PARTS
 
@@ -54,7 +54,9 @@ class Spans(Struct, frozen=True):
 
 
 def cut_steps(hosts: Sequence[HostSummary], module: Program | None) -> Spans:
-    steps, whole_runs, without, recompiled = [], [], 0, False
+    most_rows = sum(arrays.rows_of(host.tables["runs"]) for host in hosts)
+    steps, whole_runs = GrowingTable(CORE_STEPS, most_rows), GrowingTable(CORE_STEPS, most_rows)
+    without, recompiled = 0, False
     numbers: dict[Program, int] = {}
     for index, host in enumerate(hosts):
         compilations = np.array([numbers.setdefault(p, len(numbers)) for p in host.programs], int)
@@ -71,11 +73,12 @@ def cut_steps(hosts: Sequence[HostSummary], module: Program | None) -> Spans:
                 "ici_at_start_ps": runs["ici_ps"],
             }
             recompiled |= bool(np.ptp(runs["program"][marks]))
-            steps.append(_start_to_start(runs, marks))
-            whole_runs.append(_whole_runs(host, runs, marks))
-    tables = [as_views(CORE_STEPS, arrays.concat(parts)) for parts in (steps, whole_runs)]
+            steps.add(_start_to_start(runs, marks))
+            whole_runs.add(_whole_runs(host, runs, marks))
+    tables = [steps.views(), whole_runs.views()]
     if not recompiled:  # each slice may have its own id for the one compilation
-        tables = [table | {"compilation": np.zeros_like(table["step"])} for table in tables]
+        for table in tables:
+            table["compilation"][:] = 0
     return Spans(tables[0], tables[1], without)
 
 

@@ -71,3 +71,20 @@ def as_views(schema: pa.Schema, columns: Columns | None = None) -> Columns:
         field.name: np.asarray(columns[field.name] if columns else (), _NUMPY_TYPES[field.type])
         for field in schema
     }
+
+
+class GrowingTable:
+    """A table as `as_views` gives it, made from parts without ever holding its rows twice."""
+
+    def __init__(self, schema: pa.Schema, most_rows: int):
+        # What is never written takes no memory.
+        self._columns = {f.name: np.empty(most_rows, _NUMPY_TYPES[f.type]) for f in schema}
+        self._rows = 0
+
+    def add(self, part: Columns) -> None:
+        first, self._rows = self._rows, self._rows + arrays.rows_of(part)
+        for name, column in self._columns.items():
+            column[first : self._rows] = part[name]
+
+    def views(self) -> Columns:
+        return arrays.select(self._columns, slice(self._rows))
