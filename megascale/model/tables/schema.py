@@ -78,7 +78,7 @@ class GrowingTable:
 
     def __init__(self, schema: pa.Schema, most_rows: int):
         # What is never written takes no memory.
-        self._columns = {f.name: np.empty(most_rows, _NUMPY_TYPES[f.type]) for f in schema}
+        self._columns: Columns = {f.name: np.empty(most_rows, _NUMPY_TYPES[f.type]) for f in schema}
         self._rows = 0
 
     def add(self, part: Columns) -> None:
