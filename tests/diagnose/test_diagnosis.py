@@ -102,6 +102,10 @@ def test_a_missing_host_that_may_be_late_gets_no_other_host_blamed(seed):
     assert job.lost_hosts and accuracy.try_job(job).innocents == set()
 
 
+def test_a_host_whose_two_senders_are_slow_is_not_blamed():
+    assert accuracy.try_job(accuracy.in_full(accuracy.draw(21603, small=True))).innocents == set()
+
+
 @pytest.mark.parametrize("seed", [18506, 18554, 18651, 18955])
 def test_busy_senders_do_not_hide_what_a_slow_link_costs(seed):
     assert accuracy.try_job(accuracy.in_full(accuracy.draw(seed, small=True))).right

@@ -189,6 +189,8 @@ def _worst(network: Network, pairs: Columns) -> SlowLink | None:
                 gap > -np.log(_SLOWER if direction == "to and from" else _SLOWER_ONE_WAY)
                 and healthy - np.median(speed[own]) > _STANDARD_ERRORS * noise
             )
+            if clear and direction == "to":
+                clear = not _senders_are_slow(pairs, receives, others)
             if clear and (direction != "from" or _sends_slowly(network, host)):
                 partners = np.setdiff1d(np.append(source[own], destination[own]), [host])
                 only_pair = len(partners) == 1 and degree[partners[0]] == degree[host]
@@ -199,6 +201,14 @@ def _worst(network: Network, pairs: Columns) -> SlowLink | None:
                 good = _healthy_gbps(network, arrays.select(pairs, others), quantile)
                 return SlowLink(hosts, direction, len(np.unique(destination[own])), slow, good)
     return None
+
+
+def _senders_are_slow(pairs: Columns, slow: Array, others: Array) -> bool:
+    """Whether the senders of these slow pairs are slow to other hosts too, and so in doubt."""
+    speed = pairs["speed"]
+    elsewhere = others & np.isin(pairs["source"], pairs["source"][slow])
+    halfway = (np.median(speed[slow]) + np.median(speed[others])) / 2
+    return bool(elsewhere.any() and np.median(speed[elsewhere]) < halfway)
 
 
 def _were_held_up(pairs: Columns, slow: Array, sound: Array) -> bool:
