@@ -1,9 +1,9 @@
 """Score verdicts against the simulator's truth, over random jobs. All timing is simulated.
 
-python -m benchmarks.accuracy [--jobs 1000] [--first-seed 20000] [--small] [--whatif] [--partial]
+python -m benchmarks.accuracy [--jobs 1000] [--first-seed 22000] [--small] [--whatif] [--partial]
 
 Odd seeds draw a messy job and even seeds a clean one. The rules were developed on seeds under
-20000, so the default seeds are a fair test. The exit status is 1 if a target is missed.
+22000, so the default seeds are a fair test. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -136,7 +136,7 @@ def _right(outcomes: list[Outcome]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=1000)
-    parser.add_argument("--first-seed", type=int, default=20000)
+    parser.add_argument("--first-seed", type=int, default=22000)
     parser.add_argument("--small", action="store_true", help="draw smaller jobs, which are quicker")
     parser.add_argument("--whatif", action="store_true", help="score what-if predictions too")
     parser.add_argument(

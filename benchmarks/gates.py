@@ -1,11 +1,11 @@
 """How often `compare` passes a regression or fails a rerun, on messy jobs. All timing is simulated.
 
-python -m benchmarks.gates [--jobs 1000] [--first-seed 20000] [--processes N]
+python -m benchmarks.gates [--jobs 1000] [--first-seed 22000] [--processes N]
 
 Each drawn job is captured three times, with different noise: as the base, as a rerun, and with its
 compute slowed until the true step is 10% longer. One-off pauses are drawn anew for each capture.
 When the gate can't tell, the job is captured again with as many steps as its message asks for, as a
-user would do. The gate was developed on seeds under 20000, so the default seeds are a fair test.
+user would do. The gate was developed on seeds under 22000, so the default seeds are a fair test.
 """
 
 import argparse
@@ -142,7 +142,7 @@ def report(results):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=1000)
-    parser.add_argument("--first-seed", type=int, default=20000)
+    parser.add_argument("--first-seed", type=int, default=22000)
     parser.add_argument("--processes", type=int, help="Default: one for each CPU.")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.jobs)

@@ -104,7 +104,9 @@ def compare_steps(base: Document, new: Document, threshold: float) -> Row:
     # compute hardly varies, so if it rose by the threshold, waits must clearly make up for it.
     compute_rose = new["step"]["compute_ms"] - base["step"]["compute_ms"] > allowed_ms
     if compute_rose:
-        is_clear = rise_ms + 2 * margin <= allowed_ms
+        # Two or three steps can all hold a rare long wait, and then look steady.
+        is_long = min(before.count, after.count) >= _FEWEST_STEPS
+        is_clear = is_long and rise_ms + 2 * margin <= allowed_ms
     else:
         is_clear = rise_ms + margin <= 2 * allowed_ms
     if rise_ms <= allowed_ms and is_clear:

@@ -95,7 +95,10 @@ def test_more_compute_passes_only_if_shorter_waits_clearly_make_up_for_it():
     assert outcome(profile(STEADY), profile(unclear)) == "passed"
     assert outcome(profile(STEADY), with_more_compute(unclear)) == "can't tell"
     assert "compute alone rose" in message(profile(STEADY), with_more_compute(unclear))
-    assert outcome(profile(STEADY), with_more_compute([103, 103.2, 102.8])) == "passed"
+    assert outcome(profile(STEADY), with_more_compute([103, 103.2, 102.8, 103])) == "passed"
+    # Both of the base's steps may hold a rare long wait.
+    too_few = profile([100, 100.2]), with_more_compute([94, 94.1])
+    assert outcome(*too_few) == "can't tell" and "at least 6 steps" in message(*too_few)
 
 
 def test_the_margin_is_welchs():
