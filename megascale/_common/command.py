@@ -1,6 +1,6 @@
 """Run a click command with the project's exit statuses and no traceback."""
 
-import atexit
+import gc
 import os
 import signal
 import sys
@@ -23,18 +23,11 @@ def run(command: click.Command, name: str) -> NoReturn:
         sys.stdout = _buffered(sys.stdout)
     # As an exception, a polite kill clears scratch files like Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    statuses: list[int] = []
-    atexit.register(_skip_teardown, statuses)  # registered first, so that it runs last
-    statuses.append(_status(command, name))
+    status = _status(command, name)
     for stream in filter(None, (sys.stdout, sys.stderr)):
         _flush_or_drop(stream)
-    sys.exit(statuses[0])
-
-
-def _skip_teardown(statuses: list[int]) -> None:
-    """Freeing each module and array in turn takes 30 ms, and the kernel frees them all at once."""
-    if statuses:
-        os._exit(statuses[0])
+    gc.freeze()  # spares a last search for garbage among all that was imported
+    sys.exit(status)
 
 
 def _buffered(stdout: TextIO | None) -> TextIO:
