@@ -52,8 +52,10 @@ static size_t sum_usual_events(OpEvents events, size_t i, OpPass *pass) {
     sums[op].occurrences++;
     sums[op].self_ps += (uint64_t)duration, inner_ps += (uint64_t)duration;
     last_end = duration ? start + duration : last_end;
-    if (flags[op] & KEEP)
+    if (flags[op] & KEEP) {
+      PREFETCH((const void *)((uintptr_t)kept + 2048));
       *kept++ = (KeptEvent){op, events.start[i], events.duration[i], start, duration};
+    }
   }
   if (depth > 1) sums[top[-1].op].self_ps -= inner_ps;
   size_t last = i;

@@ -25,6 +25,7 @@ _DONE, _MORE, _MALFORMED, _CUT_SHORT, _LATE_HEADER, _NOT_NUMBERS = 0, 1, -1, -2,
 _BATCH_BYTES = 8 << 20
 _DIRECT_IDS = 1 << 20
 _MOST_REFUSALS = 2
+_SINK_EVENTS = 256  # offered to a sink at a time: few enough to stay in the CPU's first cache
 _ABSENT = np.broadcast_to(np.int64(MISSING), BATCH_EVENTS)
 
 
@@ -69,11 +70,12 @@ def events(data: Any, lines: Array, wanted: Wanted, careful: bool) -> Iterator[B
     as_numbers = True  # much quicker, so it is tried until some stat is not an integer
     refusals = 0  # by the sink, in a row
     while status in (_MORE, _NOT_NUMBERS):
-        out = [np.empty(BATCH_EVENTS, kind) for kind in (np.int32, np.int64, np.int64)]
-        if as_numbers:  # a batch keeps these, where it copies the others
-            cells = np.empty((len(stat_ids), BATCH_EVENTS), np.int64)
         # What a sink refuses comes back in small batches, so rest one that keeps refusing.
         buffers = sink.buffers(BATCH_EVENTS) if sink and refusals < _MOST_REFUSALS else None
+        size = _SINK_EVENTS if buffers and as_numbers else BATCH_EVENTS
+        out = [np.empty(size, kind) for kind in (np.int32, np.int64, np.int64)]
+        if as_numbers:  # a batch keeps these, where it copies the others
+            cells = np.empty((len(stat_ids), size), np.int64)
         wants = (*row_map, stat_ids, as_numbers)
         status, count, line, seen = _c.events(
             data, is_mapped, cursors, line, careful, _BATCH_BYTES, *wants, *out, cells, buffers

@@ -4,7 +4,7 @@
 
 enum { VARINT = 0, FIXED64 = 1, DELIMITED = 2, GROUP_START = 3, GROUP_END = 4, FIXED32 = 5 };
 enum { STAT_UINT64 = 3, STAT_INT64 = 4, STAT_TEXT = 5, STAT_REFERENCE = 7 };
-enum { MOST_GROUP_DEPTH = 64, MOST_NUMBERS = 16, SINK_EVENTS = 256 };
+enum { MOST_GROUP_DEPTH = 64, MOST_NUMBERS = 16 };
 
 #define TAG(number, wire_type) ((number) << 3 | (wire_type))
 #define TRY(call)                          \
@@ -15,11 +15,9 @@ enum { MOST_GROUP_DEPTH = 64, MOST_NUMBERS = 16, SINK_EVENTS = 256 };
 
 #if defined(__GNUC__)
 #define INLINE static inline __attribute__((always_inline))
-#define PREFETCH(address) __builtin_prefetch(address)
 #define WORDS_ARE_QUICK (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__)
 #else
 #define INLINE static inline
-#define PREFETCH(address)
 #define WORDS_ARE_QUICK 0
 #endif
 
@@ -388,7 +386,7 @@ static int offer(const Sink *sink, EventColumns out, Stats stats, size_t *writte
 ScanStatus scan_events(Bytes in, int64_t *lines, size_t line_count, size_t *line, int whole,
                        size_t budget, RowMap map, Stats stats, EventColumns out,
                        const Sink *sink, size_t *written) {
-  size_t used = 0, capacity = sink ? smaller(stats.capacity, SINK_EVENTS) : stats.capacity;
+  size_t used = 0, capacity = stats.capacity;
   *written = 0;
   if (out.numbers_seen && stats.count > MOST_NUMBERS) return SCAN_NOT_NUMBERS;
 #if WORDS_ARE_QUICK

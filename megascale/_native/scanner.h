@@ -22,6 +22,12 @@ typedef enum {
   SCAN_NOT_NUMBERS = -4, /* the next event's stats can't be given as integers, as wanted */
 } ScanStatus;
 
+#if defined(__GNUC__)
+#define PREFETCH(address) __builtin_prefetch(address)
+#else
+#define PREFETCH(address)
+#endif
+
 typedef struct {
   const uint8_t *data;
   size_t size;
@@ -57,8 +63,8 @@ typedef struct {
   uint32_t *numbers_seen;
 } EventColumns;
 
-/* Takes events a few hundred at a time, while they are still in the CPU's nearest cache. It is for
- * a scan with `numbers_seen`. `take` returns 0 to refuse them, and the scan then returns them. */
+/* Takes the events each time that the columns are full, so short columns stay in the CPU's cache. It
+ * is for a scan with `numbers_seen`. `take` returns 0 to refuse them, and the scan returns them. */
 typedef struct {
   int (*take)(void *self, EventColumns columns, Stats stats, size_t count);
   void *self;
