@@ -110,7 +110,7 @@ int pass_collectives(const KeptEvent *events, size_t count, CollectivePass *give
   size_t mark = 0;
   for (size_t i = 0; i < count; i++) {
     KeptEvent e = events[i];
-    PREFETCH((const void *)((uintptr_t)(events + i) + 2048));
+    PREFETCH_AHEAD(events + i);
     if ((uint64_t)e.op >= pass.op_count) return 0;
     const OpKind *kind = pass.kinds + e.op;
     for (; mark < pass.mark_count && pass.marks[mark] <= e.start; mark++)

@@ -15,7 +15,7 @@ TARGET static const uint8_t *VERSION(read_known_events)(
   while (event < until && written < capacity) {
     const Layout *layout = layouts + layout_number(event);
     size_t size = 2u + event[1];
-    PREFETCH((const void *)((uintptr_t)event + 2048));
+    PREFETCH_AHEAD(event);
     if (!VERSION(fits)(layout, event, size) && !VERSION(fits)(++layout, event, size)) break;
     if (size > (size_t)(line_end - event)) break;
     uint64_t start_ps = timestamp_ps + FIELD(0), duration_ps = FIELD(1);

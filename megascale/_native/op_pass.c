@@ -53,7 +53,7 @@ static size_t sum_usual_events(OpEvents events, size_t i, OpPass *pass) {
     sums[op].self_ps += (uint64_t)duration, inner_ps += (uint64_t)duration;
     last_end = duration ? start + duration : last_end;
     if (flags[op] & KEEP) {
-      PREFETCH((const void *)((uintptr_t)kept + 2048));
+      PREFETCH_AHEAD(kept);
       *kept++ = (KeptEvent){op, events.start[i], events.duration[i], start, duration};
     }
   }

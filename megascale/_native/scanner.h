@@ -27,6 +27,8 @@ typedef enum {
 #else
 #define PREFETCH(address)
 #endif
+/* For a loop that walks through memory. The sum is an integer's, as it may pass the buffer's end. */
+#define PREFETCH_AHEAD(at) PREFETCH((const void *)((uintptr_t)(at) + 2048))
 
 typedef struct {
   const uint8_t *data;

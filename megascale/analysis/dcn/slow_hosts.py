@@ -189,17 +189,20 @@ def _worst(network: Network, pairs: Columns) -> SlowLink | None:
                 gap > -np.log(_SLOWER if direction == "to and from" else _SLOWER_ONE_WAY)
                 and healthy - np.median(speed[own]) > _STANDARD_ERRORS * noise
             )
-            if clear and direction == "to":
-                clear = not _senders_are_slow(pairs, receives, others)
-            if clear and (direction != "from" or _sends_slowly(network, host)):
-                partners = np.setdiff1d(np.append(source[own], destination[own]), [host])
-                only_pair = len(partners) == 1 and degree[partners[0]] == degree[host]
-                hosts = sorted([host, int(partners[0])]) if only_pair else [host]
-                # What it receives is limited by its own link alone, so that is the better measure.
-                slow = float(np.exp(np.median(speed[receives if (own & receives).any() else own])))
-                quantile = _QUICK if _were_held_up(pairs, own, others) else 0.5
-                good = _healthy_gbps(network, arrays.select(pairs, others), quantile)
-                return SlowLink(hosts, direction, len(np.unique(destination[own])), slow, good)
+            if not clear:
+                continue
+            if direction == "to" and _senders_are_slow(pairs, receives, others):
+                continue
+            if direction == "from" and not _sends_slowly(network, host):
+                continue
+            partners = np.setdiff1d(np.append(source[own], destination[own]), [host])
+            only_pair = len(partners) == 1 and degree[partners[0]] == degree[host]
+            hosts = sorted([host, int(partners[0])]) if only_pair else [host]
+            # What it receives is limited by its own link alone, so that is the better measure.
+            slow = float(np.exp(np.median(speed[receives if (own & receives).any() else own])))
+            quantile = _QUICK if _were_held_up(pairs, own, others) else 0.5
+            good = _healthy_gbps(network, arrays.select(pairs, others), quantile)
+            return SlowLink(hosts, direction, len(np.unique(destination[own])), slow, good)
     return None
 
 
