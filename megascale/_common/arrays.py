@@ -1,6 +1,7 @@
 """Columns as NumPy arrays, and their way to and from Arrow.
 
 `pa.array`, `pa.scalar` and `to_numpy` all import pandas, which takes longer than scanning 500 MB.
+`take` and `is_null` import `pyarrow.compute`, which takes longer than reading a small profile.
 These functions work on the buffers instead.
 """
 
@@ -12,11 +13,22 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
+from megascale._native import c_extension
+
 Array = NDArray[Any]
 Columns = dict[str, Array]
 
 # An unknown integer, inside NumPy only: it leaves as null. An unknown float is NaN.
 MISSING = np.iinfo(np.int64).min
+_MANY_ROWS = 1 << 18  # from here on, Arrow's own `take` is worth importing: it needs less memory
+# The Arrow types whose buffers are handled here: those of text have offsets of this type.
+_OFFSET_TYPES = {pa.string(): np.int32, pa.large_binary(): np.int64}
+_VALUE_TYPES = {
+    pa.int32(): np.int32,
+    pa.int64(): np.int64,
+    pa.float64(): np.float64,
+    pa.bool_(): bool,
+}
 
 
 def rows_of(columns: Columns) -> int:
@@ -131,13 +143,47 @@ def from_arrow(array: pa.Array, dtype: type) -> Array:
     return values[array.offset : array.offset + len(array)]
 
 
+def _validity(array: pa.Array) -> Array:
+    return _flags(array.buffers()[0])[array.offset : array.offset + len(array)]
+
+
+def _in_one_piece(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    return pa.concat_arrays([pa.nulls(0, column.type), *column.chunks])
+
+
 def floats(column: pa.ChunkedArray) -> Array:
     """A numeric column as new floats, with NaN for null."""
-    array = column.combine_chunks()
-    values = from_arrow(array, np.dtype(str(array.type)).type).astype(float)
+    array = _in_one_piece(column)
+    values = from_arrow(array, _VALUE_TYPES[array.type]).astype(float)
     if array.null_count:
-        values[from_arrow(array.is_null(), bool)] = np.nan
+        values[~_validity(array)] = np.nan
     return values
+
+
+def stretches(texts: pa.Array) -> tuple[Any, Array, Array]:
+    """An Arrow array of text as its buffer, and each text's start and size in that."""
+    _, offsets, data = texts.buffers()
+    if not len(texts):
+        return b"", np.zeros(0, np.int64), np.zeros(0, np.int64)
+    edges = np.frombuffer(offsets, _OFFSET_TYPES[texts.type], texts.offset + len(texts) + 1)
+    edges = edges[texts.offset :].astype(np.int64, copy=False)
+    return data or b"", edges[:-1], edges[1:] - edges[:-1]
+
+
+def gathered(data: Any, starts: Array, sizes: Array) -> Array:
+    """These stretches of a buffer, end to end. `starts` and `sizes` are contiguous int64."""
+    if extension := c_extension():
+        out = np.empty(sizes.sum(), np.uint8)
+        if extension.gather(data, starts, sizes, out):
+            raise IndexError("a stretch lies outside its buffer")
+        return out
+    view, ends = memoryview(data), starts + sizes
+    pieces = map(view.__getitem__, map(slice, starts.tolist(), ends.tolist()))
+    return np.frombuffer(b"".join(pieces), np.uint8)
 
 
 def packed_bytes(sizes: Array, data: Any) -> pa.Array:
@@ -161,7 +207,7 @@ def strings(values: Sequence[str | None]) -> pa.Array:
 
 def labels(names: Sequence[str], codes: Array) -> pa.Array:
     """`names[code]` for each row; null where the code is negative."""
-    return strings(names).take(to_arrow(codes.astype(np.int64), codes >= 0))
+    return take(strings([*names, None]), np.where(codes < 0, len(names), codes))
 
 
 def column(values: Sequence[Any], kind: type) -> pa.Array:
@@ -209,7 +255,21 @@ def nearest(ordered: Array, values: Array) -> Array:
 def take(rows: Any, index: Array) -> Any:
     """The chosen rows of an Arrow array or table."""
     index = np.ascontiguousarray(index, np.int64)
-    return rows.take(pa.Array.from_buffers(pa.int64(), len(index), [None, pa.py_buffer(index)]))
+    if isinstance(rows, pa.Table):
+        return pa.Table.from_arrays([take(c, index) for c in rows.columns], schema=rows.schema)
+    array = _in_one_piece(rows)
+    valid = _validity(array)[index] if array.null_count else None
+    if array.type in _VALUE_TYPES:
+        values = from_arrow(array, _VALUE_TYPES[array.type])[index]
+        return to_arrow(values, np.ones(len(index), bool) if valid is None else valid)
+    if array.type == pa.string() and len(index) <= _MANY_ROWS and c_extension():
+        data, starts, sizes = stretches(array)
+        starts, sizes = starts[index], sizes[index]
+        if (offsets := running_total(sizes))[-1] < 2**31:
+            parts = (offsets.astype(np.int32), gathered(data, starts, sizes))
+            buffers = [None if valid is None else _bits(valid), *map(pa.py_buffer, parts)]
+            return pa.Array.from_buffers(pa.string(), len(index), buffers)
+    return array.take(to_arrow(index))
 
 
 def sorted_by(rows: pa.Table, key: Array) -> pa.Table:

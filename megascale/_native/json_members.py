@@ -11,6 +11,7 @@ from megascale._native import c_extension
 
 EVENT, FIELD, ARG = range(3)
 _ENDINGS = {0: "whole", -2: "cut"}
+_OUT_OF_ROOM = 1
 _SPACE = re.compile(r"[ \t\r\n]*")
 # How far before the end of its text the library may report an error that the cut caused.
 _CUT_MARGIN = len("-Infinity")
@@ -31,8 +32,11 @@ def json_members(data: bytes) -> Members:
     extension = c_extension()
     if not extension:
         return _in_python(data)
-    out = np.empty((len(data) // 3 + 1, 5), np.int64)  # only the pages that are written count
-    status, count, used = extension.json_members(data, out)
+    for least_bytes in (24, 3):  # of a member: in the profiler's traces, and in any JSON
+        out = np.empty((len(data) // least_bytes + 1, 5), np.int64)
+        status, count, used = extension.json_members(data, out)
+        if status != _OUT_OF_ROOM:
+            break
     return Members(out[:count, 0], out[:count, 1:], data, used, _ENDINGS.get(status, "malformed"))
 
 

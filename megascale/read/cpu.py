@@ -58,12 +58,12 @@ def with_cpu_devices(trace: Trace) -> Trace:
 
 def _op_events(host: Plane) -> Events:
     # Reading text is slow, so first find which kinds of event belong to a device.
-    is_python = host.metadata["name"].matching(r"^\$")
+    is_python = host.metadata["name"].starting_with("$")
     on_a_device = np.zeros(len(is_python), bool)
     for batch in host.batches(keep=~is_python, stats=["device_ordinal"]):
         on_a_device[batch.row[batch.stats["device_ordinal"].integers() != MISSING]] = True
     found = host.events(keep=on_a_device, stats=_OP_STATS)
-    is_op = found.stats["hlo_module"].matching(".")
+    is_op = found.stats["hlo_module"].sizes() > 0
     for stat in ("device_ordinal", "run_id"):
         is_op &= found.stats[stat].integers() != MISSING
     return found.take(np.flatnonzero(is_op))

@@ -2,27 +2,26 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import BinaryIO
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from msgspec import Struct, field
+from msgspec import Struct
 
 from megascale._common import arrays, streams
-from megascale._common.arrays import Array, Columns
+from megascale._common.arrays import MISSING, Array, Columns
 from megascale._common.errors import InputError
 from megascale._common.threads import one_ahead
 from megascale._native.json_members import ARG, EVENT, FIELD, Members, json_members
+from megascale._native.texts import Dictionary, Texts, first_uses
 from megascale.read.errors import COPY_AGAIN, GIVE_PROFILE
-from megascale.read.trace import COST_STATS, METADATA_STATS, MOST_PS, Values
+from megascale.read.trace import COST_STATS, METADATA_STATS, MOST_PS
 
 MOST_EVENT_BYTES = 16 << 20
 MOST_NESTING = 256
-_BLOCK_BYTES = 4 << 20
+_BLOCK_BYTES = 1 << 20
 _LIST_START = re.compile(rb'^(?:\xef\xbb\xbf)?\s*\[|"traceEvents"\s*:\s*\[')
-_NUMBER = r"^-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?$"
+_DECODER = json.JSONDecoder(strict=False)
 # JSON repeats an op's description in each of its events. These are kept for its first alone.
 _DESCRIPTION = frozenset(METADATA_STATS).union(
     ("long_name", "deduplicated_name", "shape_with_layout", "source_stack", "raw_bytes_accessed")
@@ -31,43 +30,38 @@ _DESCRIPTION = frozenset(METADATA_STATS).union(
 Thread = tuple[str, str]  # its pid and tid
 
 
-class Args(Struct):
-    """Members of `args`, a row each, of the events or of the kinds of event."""
-
-    owner: Array
-    key: Array  # a place in `JsonEvents.keys`
-    values: Values  # with text as it is spelt: see `unescaped`
-
-
 class JsonEvents(Struct):
-    """Events of one kind share a process, a name, HLO text and a program."""
+    """A trace's events. Those of one kind share a process, a name, HLO text and a program.
 
-    events: list[Columns] = field(default_factory=list)  # kind, thread, start_ps, duration_ps
-    event_args: list[Args] = field(default_factory=list)
-    kind_args: list[Args] = field(default_factory=list)
-    kind_names: list[Values] = field(default_factory=list)
-    keys: dict[str, int] = field(default_factory=dict)
-    threads: dict[Thread, int] = field(default_factory=dict)
-    thread_names: dict[Thread, str] = field(default_factory=dict)
-    process_names: dict[str, str] = field(default_factory=dict)
-    count: int = 0
-    unusable: int = 0  # events that lack a name or a time
-    is_cut: bool = False
+    Each distinct text is held once, in `texts`, and columns hold its place there.
+    """
+
+    texts: Texts
+    events: Columns  # kind, thread, start_ps, duration_ps
+    kind_names: Array
+    # For each key in `args`, the events or kinds that have it: `owner`, which ascends, and
+    # `text`. An event's arg that is a whole number is in `number` instead.
+    event_args: dict[str, Columns]
+    kind_args: dict[str, Columns]
+    keys: list[str]  # in the order that the file first has them
+    threads: dict[Thread, int]
+    thread_names: dict[Thread, str]
+    process_names: dict[str, str]
+    unusable: int  # events that lack a name or a time
+    is_cut: bool
 
 
 def read_events(file: str, stream: BinaryIO) -> JsonEvents:
-    found, kinds = JsonEvents(), arrays.byte_strings([])
+    reader = _Reader()
     try:
         for members in one_ahead(_blocks(file, stream)):
             if len(members.level):
-                block = _Block(members, found.keys)
-                _add_names(found, block)
-                kinds = _add_events(found, block, kinds)
+                reader.add(members)
     except InputError as error:
         if error.kind != "truncated_file":
             raise
-        found.is_cut = True
-    return found
+        return reader.result(is_cut=True)
+    return reader.result(is_cut=False)
 
 
 def _blocks(file: str, stream: BinaryIO) -> Iterator[Members]:
@@ -93,139 +87,181 @@ def _blocks(file: str, stream: BinaryIO) -> Iterator[Members]:
         raise streams.truncated(file)
 
 
-class _Block:
-    """The members of a few megabytes of whole events."""
+class _Keys:
+    """Numbers the keys of JSON objects. One key may be spelt with escapes and without."""
 
-    def __init__(self, members: Members, keys: dict[str, int]):
-        # With every span's ends as its offsets, one array holds all keys and values uncopied.
-        offsets = pa.py_buffer(members.spans.ravel())
-        buffers = [None, offsets, pa.py_buffer(members.data)]
-        self._texts = pa.Array.from_buffers(pa.large_binary(), members.spans.size - 1, buffers)
-        self._keys, self.level = keys, members.level.astype(np.int8)
+    def __init__(self) -> None:
+        self.numbers: dict[str, int] = {}
+        self._spellings = Dictionary()
+        self._number_of_spelling: list[int] = []
+
+    def encode(self, keys: Texts) -> Array:
+        codes = self._spellings.encode(keys)
+        new = np.arange(len(self._number_of_spelling), len(self._spellings))
+        for name in _strings(self._spellings.texts.take(new)):
+            self._number_of_spelling.append(self.numbers.setdefault(name, len(self.numbers)))
+        return np.array(self._number_of_spelling, np.int32)[codes]
+
+
+class _Block:
+    """About a megabyte of whole events, with a row for each of their keys."""
+
+    def __init__(self, members: Members, keys: _Keys):
+        key_start, key_end, start, end = members.spans.T
+        self.key = keys.encode(Texts(members.data, key_start.copy(), key_end - key_start))
+        self.values = Texts(members.data, start.copy(), end - start)
+        self.level, self._numbers = members.level.astype(np.int8), keys.numbers
         self.event = np.cumsum(self.level == EVENT, dtype=np.int32) - 1
         self.size = int(self.event[-1]) + 1
-        spelt, codes = _spelt(arrays.take(self._texts, 4 * np.arange(len(self.level)))).encoded()
-        names = unescaped(Values.of_text(spelt)).strings()
-        self.key = np.array([keys.setdefault(name, len(keys)) for name in names], np.int32)[codes]
 
-    def has_key(self, names: frozenset[str]) -> Array:
-        return np.array([name in names for name in self._keys])[self.key]
+    def has_key(self, names: Collection[str]) -> Array:
+        return np.array([name in names for name in self._numbers]).take(self.key)
 
-    def raw(self, rows: Array) -> Values:
-        return _spelt(arrays.take(self._texts, 4 * rows + 2))
-
-    def column(self, level: int, key: str, events: Array | slice = slice(None)) -> Values:
-        """One member of each event as it is spelt. It is empty where an event lacks it."""
-        rows = np.flatnonzero((self.key == self._keys.get(key, -1)) & (self.level == level))
+    def column(self, level: int, key: str, events: Array | slice = slice(None)) -> Texts:
+        """Each event's value for a key, as it is spelt. It is empty where an event lacks it."""
+        rows = np.flatnonzero((self.key == self._numbers.get(key, -1)) & (self.level == level))
         place = np.zeros(self.size, np.int64)  # the first row marks an event's start: it is empty
         place[self.event[rows]] = rows
-        return self.raw(place[events])
+        return self.values.take(place[events])
+
+    def args(self, events: Array, first: int, wanted: Array | bool = True) -> tuple[Array, Array]:
+        """The rows of these events' wanted args, and their events as numbered from `first`."""
+        owners = np.full(self.size, -1, np.int32)
+        owners[events] = first + np.arange(len(events))
+        owner = owners.take(self.event)
+        rows = np.flatnonzero((self.level == ARG) & (owner >= 0) & wanted)
+        return rows, owner[rows]
 
 
-def _spelt(texts: pa.Array) -> Values:
-    return Values(np.full(len(texts), arrays.MISSING), texts)
+class _Reader:
+    """Gathers the columns of one block after another."""
+
+    def __init__(self) -> None:
+        self._keys, self._texts = _Keys(), Dictionary(room_bytes=16 * _BLOCK_BYTES)
+        self._texts.encode(Texts.of_list([b""]))  # so that code 0 is no text
+        self._kinds = Dictionary()
+        self._events: list[Columns] = []
+        self._kind_names = [np.zeros(0, np.int32)]
+        self._event_args: dict[int, list[Columns]] = {}
+        self._kind_args: dict[int, list[Columns]] = {}
+        self._threads: dict[Thread, int] = {}
+        self._thread_names: dict[Thread, str] = {}
+        self._process_names: dict[str, str] = {}
+        self._count = self._unusable = 0
+
+    def add(self, members: Members) -> None:
+        block = _Block(members, self._keys)
+        phase = block.column(FIELD, "ph")
+        if len(naming := np.flatnonzero(phase.equal_to(b"M"))):
+            self._add_names(block, naming)
+        self._add_events(block, np.flatnonzero(phase.equal_to(b"X")))
+
+    def _add_names(self, block: _Block, events: Array) -> None:
+        """Events of phase M name the processes and threads."""
+        members = ((FIELD, "name"), (FIELD, "pid"), (FIELD, "tid"), (ARG, "name"))
+        columns = (_strings(block.column(*member, events)) for member in members)
+        for what, pid, tid, name in zip(*columns, strict=True):
+            if what == "process_name":
+                self._process_names[pid] = name
+            elif what == "thread_name":
+                self._threads.setdefault((pid, tid), len(self._threads))
+                self._thread_names[pid, tid] = name
+
+    def _add_events(self, block: _Block, timed: Array) -> None:
+        """Events of phase X have a start and a length."""
+        starts, durations, names = (block.column(FIELD, k, timed) for k in ("ts", "dur", "name"))
+        start_ps = _time_ps(starts)
+        duration_ps = np.where(durations.sizes == 0, 0, _time_ps(durations))
+        is_usable = (abs(start_ps) < MOST_PS) & (duration_ps >= 0) & (duration_ps < MOST_PS)
+        is_usable &= names.sizes > 0
+        events = timed[is_usable]
+        self._unusable += len(timed) - len(events)
+
+        pid, tid = (self._texts.encode(block.column(FIELD, key, events)) for key in ("pid", "tid"))
+        self._events.append(
+            {
+                "kind": self._kind_numbers(block, events, pid),
+                "thread": self._thread_numbers(pid, tid),
+                "start_ps": start_ps[is_usable].astype(np.int64),
+                "duration_ps": duration_ps[is_usable].astype(np.int64),
+            }
+        )
+        # A kernel's cost may vary with its input.
+        is_kernel = block.column(ARG, "hlo_category").equal_to(b"custom-call").take(block.event)
+        varies = ~block.has_key(_DESCRIPTION) | (is_kernel & block.has_key(COST_STATS))
+        rows, owner = block.args(events, self._count, varies)
+        values = block.values.take(rows)
+        number = values.integers()  # the profiler writes every number as text
+        values.sizes[number != MISSING] = 0
+        args = {"owner": owner, "number": number, "text": self._texts.encode(values)}
+        _file_by_key(self._event_args, block.key[rows], args)
+        self._count += len(events)
+
+    def _thread_numbers(self, pid: Array, tid: Array) -> Array:
+        codes = Dictionary().encode(Texts.of_rows(pid, tid))
+        firsts, texts = first_uses(codes, 0), self._texts.texts
+        threads = zip(*(_strings(texts.take(ids[firsts])) for ids in (pid, tid)), strict=True)
+        numbers = [self._threads.setdefault(thread, len(self._threads)) for thread in threads]
+        return np.array(numbers, np.int32)[codes]
+
+    def _kind_numbers(self, block: _Block, events: Array, pid: Array) -> Array:
+        """Each event's kind. A new kind takes its name and args from its first event."""
+        members = ((FIELD, "name"), (ARG, "long_name"), (ARG, "program_id"))
+        name, *described = (self._texts.encode(block.column(*m, events)) for m in members)
+        known = len(self._kinds)
+        kind = self._kinds.encode(Texts.of_rows(pid, name, *described))
+        if len(firsts := first_uses(kind, known)):
+            self._kind_names.append(name[firsts])
+            rows, owner = block.args(events[firsts], known)
+            args = {"owner": owner, "text": self._texts.encode(block.values.take(rows))}
+            _file_by_key(self._kind_args, block.key[rows], args)
+        return kind
+
+    def result(self, is_cut: bool) -> JsonEvents:
+        place = np.arange(len(self._texts))
+        escaped = np.flatnonzero(self._texts.texts.starting_with(b'"'))
+        plain = [text.encode() for text in _strings(self._texts.texts.take(escaped))]
+        place[escaped] = self._texts.encode(Texts.of_list(plain))
+        keys = list(self._keys.numbers)
+        return JsonEvents(
+            self._texts.texts.take(place),
+            arrays.concat(self._events),
+            np.concatenate(self._kind_names),
+            _joined(self._event_args, keys),
+            _joined(self._kind_args, keys),
+            keys,
+            self._threads,
+            self._thread_names,
+            self._process_names,
+            self._unusable,
+            is_cut,
+        )
 
 
-def unescaped(values: Values) -> Values:
-    """A string that has escapes still has its quotes."""
-    escaped = np.flatnonzero(values.starting_with('"'))
-    if not len(escaped):
-        return values
-    texts, codes = values.take(escaped).encoded()
-    place = np.arange(len(values.number))
-    place[escaped] = len(place) + codes
-    return Values.concat([values, Values.of_text([_decoded(t) for t in texts])]).take(place)
+def _file_by_key(by_key: dict[int, list[Columns]], keys: Array, args: Columns) -> None:
+    for key, rows in arrays.groups(keys).items():
+        by_key.setdefault(key, []).append({name: column[rows] for name, column in args.items()})
 
 
-def _decoded(text: str) -> str:
+def _joined(by_key: dict[int, list[Columns]], keys: list[str]) -> dict[str, Columns]:
+    """Empties `by_key` as it goes, so that only one key's rows are ever held twice."""
+    return {keys[key]: arrays.concat(by_key.pop(key)) for key in list(by_key)}
+
+
+def _strings(spelt: Texts) -> list[str]:
+    """A string that has escapes still has its quotes, and here loses both."""
+    texts = [text.decode(errors="replace") for text in spelt.to_list()]
+    return [_unescaped(text) if text.startswith('"') else text for text in texts]
+
+
+def _unescaped(text: str) -> str:
     try:
-        return str(json.loads(text, strict=False))
+        # Half of a surrogate pair can't be written out again, so it becomes "?".
+        return str(_DECODER.raw_decode(text)[0]).encode(errors="replace").decode()
     except ValueError:
         return text[1:-1]
 
 
-def _time_ps(spelt: Values) -> Array:
-    """NaN where it is no number, and 0 where it is absent."""
-    times_us = np.where(spelt.sizes() == 0, 0.0, np.nan)
-    rows = np.flatnonzero(spelt.matching(_NUMBER))
-    times_us[rows] = arrays.from_arrow(spelt.take(rows).text.cast(pa.float64()), np.float64)
-    return np.rint(np.clip(times_us, -MOST_PS, MOST_PS) * 1e6)
-
-
-def _joined(*parts: Values) -> pa.Array:
-    between = arrays.byte_strings([b"\0"])[0]
-    return pc.binary_join_element_wise(*(part.text for part in parts), between)
-
-
-def _add_names(found: JsonEvents, block: _Block) -> None:
-    """Events of phase M name the processes and threads."""
-    events = np.flatnonzero(block.column(FIELD, "ph").equal_to("M"))
-    members = ((FIELD, "name"), (FIELD, "pid"), (FIELD, "tid"), (ARG, "name"))
-    columns = (unescaped(block.column(*member, events)).strings() for member in members)
-    for what, pid, tid, name in zip(*columns, strict=True):
-        if what == "process_name":
-            found.process_names[pid] = name
-        elif what == "thread_name":
-            found.threads.setdefault((pid, tid), len(found.threads))
-            found.thread_names[pid, tid] = name
-
-
-def _add_events(found: JsonEvents, block: _Block, kinds: pa.Array) -> pa.Array:
-    """Events of phase X have a start and a length. Returns the keys of all kinds so far."""
-    starts = block.column(FIELD, "ts")
-    start_ps, duration_ps = _time_ps(starts), _time_ps(block.column(FIELD, "dur"))
-    is_usable = (abs(start_ps) < MOST_PS) & (duration_ps >= 0) & (duration_ps < MOST_PS)
-    is_usable &= (starts.sizes() > 0) & (block.column(FIELD, "name").sizes() > 0)
-    is_timed = block.column(FIELD, "ph").equal_to("X")
-    events = np.flatnonzero(is_timed & is_usable)
-    found.unusable += int(is_timed.sum()) - len(events)
-
-    pid, tid, name = (block.column(FIELD, key, events) for key in ("pid", "tid", "name"))
-    pairs, codes = unescaped(_spelt(_joined(pid, tid))).encoded()
-    threads = [pair.partition("\0")[::2] for pair in pairs]
-    numbers = [found.threads.setdefault(thread, len(found.threads)) for thread in threads]
-
-    described = (block.column(ARG, key, events) for key in ("long_name", "program_id"))
-    coded = pa.concat_arrays([kinds, _joined(pid, name, *described)]).dictionary_encode()
-    kind = arrays.from_arrow(coded.indices, np.int32)[len(kinds) :].copy()
-    seen, firsts = np.unique(kind, return_index=True)
-    firsts = firsts[seen >= len(kinds)]
-    found.kind_names.append(unescaped(name.take(firsts)))
-    found.kind_args.append(_args(block, events[firsts], len(kinds), block.level == ARG))
-
-    # A kernel's cost may vary with its input.
-    is_kernel = block.column(ARG, "hlo_category").equal_to("custom-call")[block.event]
-    varies = ~block.has_key(_DESCRIPTION) | (is_kernel & block.has_key(frozenset(COST_STATS)))
-    found.event_args += _integers_apart(
-        _args(block, events, found.count, varies & (block.level == ARG))
-    )
-    found.events.append(
-        {
-            "kind": kind,
-            "thread": np.array(numbers, np.int32)[codes],
-            "start_ps": start_ps[events].astype(np.int64),
-            "duration_ps": duration_ps[events].astype(np.int64),
-        }
-    )
-    found.count += len(events)
-    return coded.dictionary
-
-
-def _args(block: _Block, events: Array, first: int, wanted: Array) -> Args:
-    """The wanted members of these events, whose owners are numbered from `first`."""
-    owners = np.full(block.size, -1, np.int32)
-    owners[events] = first + np.arange(len(events))
-    owner = owners[block.event]
-    rows = np.flatnonzero(wanted & (owner >= 0))
-    return Args(owner[rows], block.key[rows], block.raw(rows))
-
-
-def _integers_apart(args: Args) -> list[Args]:
-    """The profiler writes every number as text, which would take twice the memory."""
-    is_integer = args.values.matching(r"^-?\d{1,18}$")
-    rows, others = np.flatnonzero(is_integer), np.flatnonzero(~is_integer)
-    numbers = arrays.from_arrow(arrays.take(args.values.text, rows).cast(pa.int64()), np.int64)
-    return [
-        Args(args.owner[rows], args.key[rows], Values.of_numbers(numbers)),
-        Args(args.owner[others], args.key[others], args.values.take(others)),
-    ]
+def _time_ps(times_us: Texts) -> Array:
+    """NaN where it is no number."""
+    return np.rint(np.clip(times_us.reals(), -MOST_PS, MOST_PS) * 1e6)

@@ -9,11 +9,11 @@ from typing import BinaryIO
 import numpy as np
 
 from megascale._common import arrays, streams
-from megascale._common.arrays import Array, Columns
+from megascale._common.arrays import MISSING, Array, Columns
 from megascale._common.errors import InputError
 from megascale.model.problems import Problem
 from megascale.read.errors import GIVE_PROFILE, cut_short
-from megascale.read.json_events import Args, JsonEvents, read_events, unescaped
+from megascale.read.json_events import JsonEvents, read_events
 from megascale.read.trace import (
     ALL_TIME,
     METADATA_STATS,
@@ -30,14 +30,12 @@ _PLANE = re.compile(r"/(?:device|host):.*")
 
 
 class _JsonPlane(Plane):
-    def __init__(
-        self, name: str, found: JsonEvents, events: Columns, lines: list[tuple[str, Array]]
-    ):
+    def __init__(self, name: str, found: JsonEvents, lines: list[tuple[str, Array]]):
         """`lines` has each thread's name, and its events as rows of the whole file's."""
         # XProf's own export puts the host's name in front.
         known = _PLANE.search(name)
         self.name = re.sub(r" \(pid \d+\)$", "", known[0]) if known else name
-        self._found, self._events, self._lines = found, events, lines
+        self._found, self._events, self._lines = found, found.events, lines
 
     @cached_property
     def _rows(self) -> Array:
@@ -48,43 +46,30 @@ class _JsonPlane(Plane):
         return arrays.distinct(self._events["kind"][self._rows])
 
     def _metadata(self) -> dict[str, Values]:
-        names = Values.concat(self._found.kind_names).take(self._kinds)
-        found = self.metadata_stats([*METADATA_STATS, "long_name"])
-        long_names, place = found.pop("long_name"), np.arange(len(self._kinds))
-        has_text = long_names.sizes() > 0
-        found["name"] = Values.concat([names, long_names]).take(place + has_text * len(place))
-        found["display_name"] = Values.concat([Values.empty(1), names]).take(has_text * (place + 1))
-        return found
+        name = self._found.kind_names[self._kinds]
+        long_name = _arg(self._found.kind_args, "long_name", self._kinds)[1]
+        none = np.full(len(name), MISSING)
+        return self.metadata_stats(METADATA_STATS) | {
+            "name": self._values(none, np.where(long_name, long_name, name)),
+            "display_name": self._values(none, np.where(long_name, name, 0)),
+        }
 
     def metadata_stats(self, stats: Sequence[str]) -> dict[str, Values]:
-        return {stat: self._stat(self._found.kind_args, stat, self._kinds) for stat in stats}
+        args = self._found.kind_args
+        return {stat: self._values(*_arg(args, stat, self._kinds)) for stat in stats}
 
     def stat_names(self) -> list[str]:
-        used: set[int] = set()
-        for parts, own in (
-            (self._found.kind_args, self._kinds),
-            (self._found.event_args, self._rows),
-        ):
-            for args in parts:
-                used.update(arrays.distinct(args.key[np.isin(args.owner, own)]).tolist())
-        return [name for name, key in self._found.keys.items() if key in used]
+        owners = ((self._found.kind_args, self._kinds), (self._found.event_args, self._rows))
+        return [
+            key
+            for key in self._found.keys
+            if any(key in args and np.isin(args[key]["owner"], own).any() for args, own in owners)
+        ]
 
-    def _stat(self, parts: list[Args], stat: str, owners: Array) -> Values:
-        """One stat of each of `owners`, which ascend."""
-        if stat not in self._found.keys:
-            return Values.empty(len(owners))
-        key, place = self._found.keys[stat], np.zeros(len(owners), np.int64)
-        found, count = [Values.empty(1)], 1
-        for args in parts:
-            span = np.searchsorted(args.owner, np.array([owners[0], owners[-1] + 1], np.int32))
-            rows = span[0] + np.flatnonzero(args.key[slice(*span)] == key)
-            at = np.searchsorted(owners, args.owner[rows])
-            is_own = owners[at] == args.owner[rows]
-            if own_count := int(is_own.sum()):
-                place[at[is_own]] = count + np.arange(own_count)
-                found.append(args.values.take(rows[is_own]))
-                count += own_count
-        return unescaped(Values.concat(found)).take(place)
+    def _values(self, number: Array, text: Array) -> Values:
+        if not text.any():
+            return Values.of_numbers(number)
+        return Values(number, self._found.texts.take(text).packed())
 
     def stats(self) -> dict[str, Stat]:
         return {}
@@ -110,17 +95,29 @@ class _JsonPlane(Plane):
             wanted = np.flatnonzero(is_wanted if keep is None else is_wanted & keep[events.row])
             if len(wanted):
                 events = events.take(wanted)
-                events.stats = {
-                    stat: self._stat(self._found.event_args, stat, rows[wanted]) for stat in stats
-                }
+                args, owners = self._found.event_args, rows[wanted]
+                events.stats = {stat: self._values(*_arg(args, stat, owners)) for stat in stats}
                 if THREAD_STAT in stats:
                     events.stats[THREAD_STAT] = Values.of_numbers(np.full(len(wanted), key))
                 yield events
 
 
+def _arg(args: dict[str, Columns], key: str, owners: Array) -> tuple[Array, Array]:
+    """Each owner's value for a key: its number or MISSING, and its text's code or 0."""
+    number, text = np.full(len(owners), MISSING), np.zeros(len(owners), np.int32)
+    if held := args.get(key):
+        # If an event repeats a key, the last one counts.
+        row = np.searchsorted(held["owner"], owners.astype(np.int32), side="right") - 1
+        has_it = held["owner"][row] == owners
+        text = np.where(has_it, held["text"][row], text)
+        if "number" in held:
+            number = np.where(has_it, held["number"][row], number)
+    return number, text
+
+
 def read_json_trace(file: str, stream: BinaryIO) -> Trace:
     found = read_events(file, stream)
-    planes = _planes(found) if found.count else []
+    planes = _planes(found) if arrays.rows_of(found.events) else []
     if not planes and found.is_cut:
         raise streams.truncated(file)
     if not planes:
@@ -131,8 +128,7 @@ def read_json_trace(file: str, stream: BinaryIO) -> Trace:
 
 
 def _planes(found: JsonEvents) -> list[Plane]:
-    events = arrays.concat(found.events)
-    found.events.clear()
+    events = found.events
     rows = arrays.groups(events["thread"])
     lines: dict[str, list[tuple[str, Array]]] = {}
     for thread, number in found.threads.items():
@@ -141,7 +137,7 @@ def _planes(found: JsonEvents) -> list[Plane]:
     if found.is_cut:  # the cut runs through the last event's plane
         del lines[list(found.threads)[events["thread"][-1]][0]]
     return [
-        _JsonPlane(found.process_names.get(pid, ""), found, events, own_lines)
+        _JsonPlane(found.process_names.get(pid, ""), found, own_lines)
         for pid, own_lines in lines.items()
         if any(len(own) for _, own in own_lines)
     ]
@@ -155,9 +151,10 @@ def _problems(file: str, found: JsonEvents) -> Iterator[Problem]:
         yield Problem("damaged_file", file, message)
     own_cap = os.environ.get("TF_PROFILER_TRACE_VIEWER_MAX_EVENTS", "")
     caps = (*_EVENT_CAPS, int(own_cap)) if own_cap.isdecimal() else _EVENT_CAPS
-    if any(0.99 * cap <= found.count <= 1.001 * cap for cap in caps):
+    count = arrays.rows_of(found.events)
+    if any(0.99 * cap <= count <= 1.001 * cap for cap in caps):
         message = (
-            f"This JSON trace has {found.count:,} events, which is the profiler's cap, so its end "
+            f"This JSON trace has {count:,} events, which is the profiler's cap, so its end "
             "is missing. Use the xplane file, or raise TF_PROFILER_TRACE_VIEWER_MAX_EVENTS."
         )
         yield Problem("event_cap", file, message)

@@ -8,7 +8,6 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from msgspec import Struct, field
 
 from megascale._common import arrays
@@ -16,6 +15,7 @@ from megascale._common.arrays import MISSING, Array
 from megascale._native.scan import ALL_TIME as ALL_TIME
 from megascale._native.scan import MOST_PS as MOST_PS
 from megascale._native.scan import Sink, signed
+from megascale._native.texts import Dictionary, Texts
 from megascale.model.problems import Problem
 
 OPS_LINE = "XLA Ops"
@@ -94,10 +94,14 @@ class Values(Struct):
         data = self.text.buffers()[2]
         return data is not None and data.size > 0
 
+    @property
+    def texts(self) -> Texts:
+        return Texts.of(self.text)
+
     def take(self, index: Array) -> "Values":
         number = self.number[index]
         has_text = len(number) and self.has_text
-        text = arrays.take(self.text, index) if has_text else _no_text(len(number))
+        text = self.texts.take(index).packed() if has_text else _no_text(len(number))
         return Values(number, text, None if self.real is None else self.real[index])
 
     def reals(self) -> Array:
@@ -114,30 +118,44 @@ class Values(Struct):
 
     def encoded(self) -> tuple[list[str], Array]:
         """The distinct texts, and each row's place among them."""
-        coded = self.text.dictionary_encode()
-        names = [value.decode(errors="replace") for value in coded.dictionary.to_pylist()]
-        return names, arrays.from_arrow(coded.indices, np.int32)
+        distinct, codes = self._encoded()
+        return [text.decode(errors="replace") for text in distinct], codes
+
+    def _encoded(self) -> tuple[list[bytes], Array]:
+        if not self.has_text:
+            return [b""][: len(self.number)], np.zeros(len(self.number), np.int32)
+        dictionary = Dictionary()
+        codes = dictionary.encode(self.texts)
+        return dictionary.texts.to_list(), codes
 
     def matching(self, pattern: str) -> Array:
-        """Which rows' text holds a match of an RE2 pattern."""
-        return arrays.from_arrow(pc.match_substring_regex(self.text, pattern), bool)
+        """Which rows' text holds a match. The next three methods are quicker on long texts."""
+        distinct, codes = self._encoded()
+        matches = map(re.compile(pattern.encode()).search, distinct)
+        return np.fromiter(map(bool, matches), bool, len(distinct))[codes]
+
+    def containing(self, *words: str) -> Array:
+        return self.texts.containing([word.encode() for word in words])
 
     def starting_with(self, prefix: str) -> Array:
-        return arrays.from_arrow(pc.starts_with(self.text, prefix), bool)
+        return self.texts.starting_with(prefix.encode())
 
     def equal_to(self, text: str) -> Array:
-        return self.starting_with(text) & (self.sizes() == len(text.encode()))
+        return self.texts.equal_to(text.encode())
 
     def sizes(self) -> Array:
         """The bytes in each row's text."""
-        return arrays.from_arrow(pc.binary_length(self.text), np.int64)
+        return self.texts.sizes
 
     def integers(self) -> Array:
         """Numbers, also where they were stored as text. Unsigned ones wrap into int64."""
         if not self.has_text:
             return self.number
-        names, codes = self.encoded()
-        parsed = np.array([parse_integer(name) for name in names], np.int64)[codes]
+        texts = self.texts
+        parsed = texts.integers()
+        if len(odd := np.flatnonzero((parsed == MISSING) & (texts.sizes > 0))):
+            names, codes = self.take(odd).encoded()
+            parsed[odd] = np.array([parse_integer(name) for name in names], np.int64)[codes]
         return np.where(self.number == MISSING, parsed, self.number)
 
 
@@ -154,7 +172,7 @@ def parse_integer(text: str) -> int:
 
 def exactly(*names: str) -> str:
     """The pattern for `Values.matching` that takes these names alone."""
-    return f"^(?:{'|'.join(map(re.escape, names))})$"
+    return f"^(?:{'|'.join(map(re.escape, names))})\\Z"
 
 
 class Events(Struct):

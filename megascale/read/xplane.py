@@ -13,6 +13,7 @@ from megascale._common import arrays
 from megascale._common.arrays import MISSING, Array
 from megascale._native import xspace
 from megascale._native.scan import Cells, LineHeader, MalformedError, Sink, Wanted, scanner, signed
+from megascale._native.texts import Texts
 from megascale.model.problems import Problem
 from megascale.read.errors import cut_short, unusable
 from megascale.read.trace import (
@@ -212,14 +213,13 @@ class _XPlane(Plane):
             kind == xspace.GZIP,
         )
         if references.size or packed.any():
-            names = self._stat_names[1].text
             unpacked = [_gunzip(text[row].as_py()) for row in np.flatnonzero(packed).tolist()]
-            named = arrays.take(names, self._stat_rows(value[references]))
+            named = self._stat_names[1].take(self._stat_rows(value[references])).text
             index = np.arange(len(kind))
             index[references] = len(kind) + np.arange(len(named))
             index[packed] = len(kind) + len(named) + np.arange(len(unpacked))
             every = pa.concat_arrays([text, named, arrays.byte_strings(unpacked)])
-            text = arrays.take(every, index)
+            text = Texts.of(every).take(index).packed()
         return Values(number, text, real)
 
 

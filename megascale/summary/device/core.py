@@ -18,7 +18,6 @@ from megascale.read.trace import (
     TRACEME_LINE,
     Events,
     Plane,
-    exactly,
 )
 from megascale.summary.device import op_kinds
 from megascale.summary.device.between import OpSample
@@ -136,13 +135,13 @@ def _flags(plane: Plane, numbers: OpNumbers, modules: Modules) -> Array:
 
 def _barriers(plane: Plane) -> tuple[Array, Array]:
     """When the core waited for the others at the start of a run."""
-    found = plane.events(TRACEME_LINE, plane.metadata["name"].matching(exactly(BARRIER_EVENT)))
+    found = plane.events(TRACEME_LINE, plane.metadata["name"].equal_to(BARRIER_EVENT))
     return intervals.merge(found.start_ps, found.end_ps)
 
 
 def _dropped(plane: Plane) -> tuple[Array, Array]:
     """When events are missing: the profiler dropped them, or their record is damaged."""
-    drops = plane.events(keep=plane.metadata["name"].matching(exactly(DROPPED_EVENT)))
+    drops = plane.events(keep=plane.metadata["name"].equal_to(DROPPED_EVENT))
     lost = np.array(plane.lost_spans_ps(), np.int64).reshape(-1, 2)
     return intervals.merge(
         np.append(drops.start_ps, lost[:, 0]), np.append(drops.end_ps, lost.max(axis=1))

@@ -75,7 +75,7 @@ def _scan(plane: Plane, numbers: OpNumbers, stats: tuple[str, ...]) -> tuple[Arr
 
     In the events, `row` is the op's number.
     """
-    is_kernel = plane.metadata["hlo_category"].matching("^custom-call$")
+    is_kernel = plane.metadata["hlo_category"].equal_to("custom-call")
     ran: dict[int, None] = {}
     kernels, starts = [], []
     for batch in plane.batches(OPS_LINE, stats=stats):

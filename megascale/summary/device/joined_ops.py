@@ -1,14 +1,14 @@
 """Join the cores' sums for each op into the host's catalog and tables of ops."""
 
+import re
 from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
-import pyarrow.compute as pc
 from msgspec import Struct
 
 from megascale._common import arrays
-from megascale._common.arrays import MISSING, Array, Columns
+from megascale._common.arrays import Array, Columns
 from megascale.model.summary import IciOp
 from megascale.model.tables.schema import as_views
 from megascale.model.tables.summary import SUMMARY
@@ -20,6 +20,7 @@ from megascale.summary.device.ici_times import join_ici
 from megascale.summary.device.modules import Modules
 
 OP_TABLES = ("ops", "core_ops", "ici")
+_NAMED = re.compile(r"%?(\S+) = ")
 _OPS_BY_CORE = 512  # enough to compare cores' speeds, and small enough for a thousand hosts
 
 
@@ -94,19 +95,20 @@ def op_names(plane: Plane, rows: Array) -> Values:
     """Each op's display name, or else the name with which its HLO text starts."""
     shown = plane.metadata["display_name"].take(rows)
     unnamed = np.flatnonzero(shown.sizes() == 0)
-    texts = plane.metadata["name"].take(rows[unnamed])
-    texts.text = pc.replace_substring_regex(texts.text, r"(?s)^%?(\S+) = .*", r"\1")
+    if not len(unnamed):
+        return shown
+    texts = plane.metadata["name"].take(rows[unnamed]).strings()
+    names = [match[1] if (match := _NAMED.match(text)) else text for text in texts]
     place = np.arange(len(rows))
     place[unnamed] = len(rows) + np.arange(len(unnamed))
-    return Values.concat([shown, texts]).take(place)
+    return Values.concat([shown, Values.of_text(names)]).take(place)
 
 
 def _sorted_codes(values: Values) -> tuple[Values, Array]:
     """The distinct texts in order, and each row's place among them."""
-    coded = values.text.dictionary_encode()
-    order = arrays.from_arrow(pc.sort_indices(coded.dictionary), np.int64)
-    distinct = Values(np.full(len(order), MISSING), coded.dictionary).take(order)
-    return distinct, np.argsort(order)[arrays.from_arrow(coded.indices, np.int32)]
+    names, codes = values.encoded()
+    order = sorted(range(len(names)), key=names.__getitem__)
+    return Values.of_text([names[code] for code in order]), np.argsort(order)[codes]
 
 
 def _stat(planes: Mapping[int, Plane], ops: Columns, stat: str) -> Values:

@@ -27,9 +27,10 @@ _PLAIN_CATEGORY = re.compile(
     r"|copy-(?:start|done)|broadcast|convolution|while|conditional|custom-call"
 )
 _WORTH_PARSING = (
-    r"send|recv|all-|collective|reduce-scatter|kind=kCustom|async-start\(|async-done\(|call-"
+    *("send", "recv", "all-", "collective", "reduce-scatter"),
+    *("kind=kCustom", "async-start(", "async-done(", "call-"),
 )
-_HOST_MEMORY = r"(?s)S\(5\).*-(?:start|done)\(|-(?:start|done)\(.*S\(5\)"
+_HOST_MEMORY = "S(5)"  # in an array's layout
 _HOST_CATEGORY = r"^(?:host |infeed|outfeed)"
 _FIRST_OPERAND = re.compile(r" fusion\((\w+\[[^\]]*\])")
 _BARE_TRANSFER = re.compile(r"(send-done|recv-done|send|recv)(?:\.\d+)?")
@@ -42,9 +43,9 @@ def candidates(metadata: dict[str, Values]) -> Array:
     telling = [
         bool(by_opcode("", name)) or bool(re.match(_HOST_CATEGORY, name)) for name in categories
     ]
-    found = np.array(telling, bool)[codes] | metadata["name"].matching(r"S\(5\)")
+    found = np.array(telling, bool)[codes] | metadata["name"].containing(_HOST_MEMORY)
     unsure = np.flatnonzero(~plain & ~found)
-    found[unsure] = metadata["name"].take(unsure).matching(_WORTH_PARSING)
+    found[unsure] = metadata["name"].take(unsure).containing(*_WORTH_PARSING)
     return found
 
 
@@ -88,9 +89,8 @@ def classify(
     """
     role, collective, ici = np.full((3, len(rows)), -1)
     names = metadata["name"].take(rows)
-    kinds = OpKinds(
-        np.full(len(rows), COMPUTE), role, collective, ici, names.matching(_HOST_MEMORY)
-    )
+    in_host_memory = names.containing(_HOST_MEMORY) & names.containing("-start(", "-done(")
+    kinds = OpKinds(np.full(len(rows), COMPUTE), role, collective, ici, in_host_memory)
     categories = metadata["hlo_category"].take(rows).strings()
     shown = metadata["display_name"].take(rows).strings()
     ops = list(map(_instruction, names.strings(), shown, categories))

@@ -9,7 +9,7 @@ from megascale._common.arrays import Array, Columns
 from megascale.hlo.shapes import without_layout
 from megascale.model.tables.schema import as_views
 from megascale.model.tables.summary import SUMMARY
-from megascale.read.trace import HOST_PLANE, Events, Trace, exactly
+from megascale.read.trace import HOST_PLANE, Events, Trace
 
 _ALLOCATION, _RELEASE = "MemoryAllocation", "MemoryDeallocation"
 _LEVELS = ("index_on_host", "bytes_allocated", "bytes_reserved", "bytes_available")
@@ -32,8 +32,8 @@ def read_allocations(trace: Trace) -> tuple[Columns, Peak | None]:
     plane, shapes, parts = trace.planes.get(HOST_PLANE), {"": 0}, []
     if plane:
         names = plane.metadata["name"]
-        allocates = names.matching(exactly(_ALLOCATION))
-        if (keep := allocates | names.matching(exactly(_RELEASE))).any():
+        allocates = names.equal_to(_ALLOCATION)
+        if (keep := allocates | names.equal_to(_RELEASE)).any():
             parts = [_columns(b, allocates, shapes) for b in plane.batches(None, keep, _STATS)]
     if not any(map(arrays.rows_of, parts)):
         return as_views(SUMMARY["memory"]), None

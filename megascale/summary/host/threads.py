@@ -53,7 +53,7 @@ class HostThreads(Struct):
         waits = events["wait"]  # some are two instants, linked from the start to the end
         ending = arrays.lookup(waits["consumes"], waits["produces"])
         waits["end_ps"] = np.where(ending >= 0, waits["end_ps"][ending], waits["end_ps"])
-        return cls(plane, names, name_of_row, bool(texts.matching(r"^\$").any()), events)
+        return cls(plane, names, name_of_row, bool(texts.starting_with("$").any()), events)
 
     def batches(self, thread: int) -> Iterator[Events]:
         return self.plane.batches(thread) if self.plane else iter(())
