@@ -8,6 +8,7 @@
 #include "../megascale/_native/ops.h"
 #include "../megascale/_native/scanner.h"
 #include "../megascale/_native/stack_pass.h"
+#include "../megascale/_native/texts.h"
 
 enum { ROOM = 3, STAT_COUNT = 3, OPS = 4, MARKS = 2 };
 static const int64_t STAT_IDS[STAT_COUNT] = {1, 2, 3};
@@ -178,6 +179,39 @@ static void run_stack_pass(Bytes in, int tame) {
   free(pieces), free(name), free(start), free(end);
 }
 
+/* Takes the input's first bytes as the starts and sizes of texts in the rest, in bounds or not. */
+static void run_text_loops(Bytes in, size_t room) {
+  enum { TEXTS = 8, HEAD = 2 * TEXTS };
+  if (in.size < HEAD) return;
+  int64_t starts[TEXTS], sizes[TEXTS], integers[TEXTS];
+  for (int i = 0; i < TEXTS; i++) starts[i] = (int8_t)in.data[i], sizes[i] = in.data[TEXTS + i] - 1;
+  if (sizes[0] > 127) sizes[0] *= 3; /* past the longest number */
+  Texts texts = {{in.data + HEAD, in.size - HEAD}, starts, sizes, TEXTS};
+  double reals[TEXTS];
+  if (read_integers(texts, integers) && read_reals(texts, reals))
+    for (int i = 0; i < TEXTS; i++)
+      if (integers[i] != INT64_MIN && reals[i] != (double)integers[i]) abort();
+  uint8_t flags[TEXTS] = {0};
+  search_texts(texts, (Bytes){in.data + 1, in.data[0] % 4}, flags);
+  uint8_t *copy = malloc(40 * room);
+  int64_t new_sizes[TEXTS];
+  if (drop_names(texts, new_sizes, copy, 40 * room))
+    for (int i = 0; i < TEXTS; i++)
+      if (new_sizes[i] > sizes[i]) abort();
+  free(copy);
+  Dictionary d = {in.size, calloc(room, 4), room, calloc(room + 1, 8), 0, room,
+                  malloc(40 * room), 40 * room};
+  int32_t codes[TEXTS];
+  if (encode_texts(texts, &d, codes))
+    for (int i = 0; i < TEXTS; i++)
+      for (int j = 0; j < i; j++) {
+        int same = sizes[i] == sizes[j] &&
+                   !memcmp(texts.in.data + starts[i], texts.in.data + starts[j], (size_t)sizes[i]);
+        if (same != (codes[i] == codes[j])) abort();
+      }
+  free(d.slots), free(d.offsets), free(d.pool);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   Bytes in = {data, size};
   static const uint8_t key[HIGHWAY_KEY_BYTES];
@@ -189,6 +223,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   run_op_loops(in);
   read_json(in, ROOM);
   read_json(in, size / 3 + 1);
+  run_text_loops(in, ROOM);
+  run_text_loops(in, 16);
   run_stack_pass(in, 0);
   run_stack_pass(in, 1);
   highway_hash64(key, data, size < 100 ? size : 100);

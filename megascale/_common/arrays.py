@@ -5,9 +5,11 @@
 These functions work on the buffers instead.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate, pairwise
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cache
+from itertools import accumulate, count, pairwise, repeat
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from megascale._native import c_extension
 
+T = TypeVar("T")
 Array = NDArray[Any]
 Columns = dict[str, Array]
 
@@ -39,7 +42,7 @@ def select(columns: Columns, index: Array | slice) -> Columns:
     """The chosen rows. Don't change them: they may be the table's own arrays."""
     if isinstance(index, np.ndarray) and index.dtype == bool:
         # NumPy would otherwise search the mask again for each column.
-        index = slice(None) if index.all() else np.flatnonzero(index)
+        index = slice(None) if index.all() else index.nonzero()[0]
     return {name: values[index] for name, values in columns.items()}
 
 
@@ -52,8 +55,8 @@ def concat(parts: Sequence[Columns], names: Iterable[str] = ()) -> Columns:
 
 def running_total(values: Array) -> Array:
     """Sums of the first 0, 1, ... n values."""
-    total = np.zeros(len(values) + 1, np.result_type(values, np.int64))
-    np.cumsum(values, out=total[1:])
+    total = np.zeros(len(values) + 1, np.promote_types(values.dtype, np.int64))
+    values.cumsum(out=total[1:])
     return total
 
 
@@ -90,6 +93,23 @@ def numbered(values: Array) -> tuple[Array, Array]:
     return found, np.searchsorted(found, values)
 
 
+def coded(values: Iterable[T]) -> tuple[list[T], list[int]]:
+    """The distinct Python values in the order that they come, and each value's place among them."""
+    code_of: defaultdict[T, int] = defaultdict(count().__next__)
+    codes = list(map(code_of.__getitem__, values))
+    return list(code_of), codes
+
+
+def objects(values: Iterable[object]) -> Array:
+    """A column of Python objects, such as text. Rows that are chosen from it share them."""
+    return np.fromiter(values, object)
+
+
+def mapped(function: Callable[..., object], *columns: Iterable[Hashable]) -> Array:
+    """The function's result for each row, as objects. It is called once for equal rows."""
+    return objects(map(cache(function), *columns))
+
+
 def stable_order(codes: Array) -> Array:
     """A stable argsort of codes from 0 up. NumPy's radix sort is for 16 bits only."""
     small = len(codes) > 0 and codes.max() < 2**16
@@ -98,7 +118,9 @@ def stable_order(codes: Array) -> Array:
 
 def run_starts(ordered: Array) -> Array:
     """Where each run of equal values starts."""
-    return np.flatnonzero(np.concatenate([[len(ordered) > 0], ordered[1:] != ordered[:-1]]))
+    is_start = np.ones(len(ordered), bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_start[1:])
+    return is_start.nonzero()[0]
 
 
 def slices(*keys: Array) -> list[slice]:
@@ -141,6 +163,25 @@ def from_arrow(array: pa.Array, dtype: type) -> Array:
     data = array.buffers()[1]
     values = _flags(data) if dtype is bool else np.frombuffer(data, dtype)
     return values[array.offset : array.offset + len(array)]
+
+
+def as_floats(values: Array) -> Array:
+    """A numeric column as floats, with NaN for unknown."""
+    return np.where(values == MISSING, np.nan, values) if values.dtype == np.int64 else values
+
+
+def to_list(values: Array) -> list[Any]:
+    """A column as Python values, with None for unknown."""
+    if values.dtype.kind in "if":
+        known = np.isfinite(values) if values.dtype.kind == "f" else values != MISSING
+        if not known.all():
+            values = np.where(known, values.astype(object), np.array(None))
+    return list(values.tolist())
+
+
+def to_rows(columns: Columns) -> list[dict[str, Any]]:
+    rows = zip(*map(to_list, columns.values()), strict=True)
+    return list(map(dict, map(zip, repeat(tuple(columns)), rows)))
 
 
 def _validity(array: pa.Array) -> Array:

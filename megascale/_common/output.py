@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -32,6 +31,8 @@ def staged_folder(folder: StrPath, inputs: Sequence[StrPath] = ()) -> Iterator[P
 
     We name these files, so they can clash only with an input, or a fixture's with a capture.
     """
+    import tempfile  # slow to import, and most commands write no file
+
     target = Path(folder)
     created = [path for path in (target, *target.parents) if not path.exists()]
     stage = None

@@ -15,8 +15,9 @@ from typing import Any, BinaryIO, NamedTuple, cast
 
 from megascale._common import limits
 from megascale._common.errors import InputError
+from megascale._common.patterns import lazy_pattern
 
-_URL = re.compile(r"(gs://(anonymous@)?)(.*?)/*", re.DOTALL)
+_URL = lazy_pattern(r"(gs://(anonymous@)?)(.*?)/*", re.DOTALL)
 _SIGN_IN = (
     "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS to a key "
     "file. For a public bucket, write gs://anonymous@BUCKET/PATH."

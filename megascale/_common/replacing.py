@@ -9,6 +9,7 @@ from pathlib import Path
 
 from megascale._common import streams
 from megascale._common.errors import InputError
+from megascale._common.patterns import lazy_pattern
 
 # What each form of our output opens with, once unpacked.
 _OPENINGS = {
@@ -22,7 +23,7 @@ _OPENINGS = {
     "bundle": rb'.*/manifest\.json\0.*"haltdecode"',
 }
 _DOCUMENT_SUFFIXES = (".html", ".htm", ".md", ".markdown", ".yml", ".yaml")
-_DATA = re.compile(rb'[\x00-\x08]|"traceEvents"|^HloModule ')
+_DATA = lazy_pattern(rb'[\x00-\x08]|"traceEvents"|^HloModule ')
 _FIXTURE_MARK = b"megascale_shrink_version"
 
 

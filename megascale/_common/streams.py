@@ -14,6 +14,7 @@ from megascale._common.errors import InputError
 
 CHUNK_BYTES = 1 << 20
 HEAD_BYTES = 512
+_FIRST_PIECE_BYTES = 4096  # a caller may want only the head
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 
 _MAGIC = {
@@ -206,20 +207,21 @@ def decompressed(raw: BinaryIO, name: str) -> BinaryIO:
 def inflate(chunks: Iterator[bytes], form: str, name: str) -> Iterator[bytes]:
     """Decompress members that follow each other, as `cat a.gz b.gz` leaves them."""
     # Not lzma.open or bz2.open: they silently stop at zero padding or at a damaged later member.
-    decoder = None
+    decoder, most = None, _FIRST_PIECE_BYTES
     for data in chunks:
         while decoder or (data := data.lstrip(b"\0")):
             if decoder is None:
                 decoder, failure = _decoder(form)
             try:
-                piece = decoder.decompress(data, CHUNK_BYTES)
+                piece = decoder.decompress(data, most)
             except failure as error:
                 raise damaged(name, form, error) from error
             yield piece
+            is_full, most = len(piece) == most, CHUNK_BYTES
             data = getattr(decoder, "unconsumed_tail", b"")  # only zlib hands input back
             if decoder.eof:
                 data, decoder = decoder.unused_data, None
-            elif len(piece) < CHUNK_BYTES and not data:
+            elif not is_full and not data:
                 break
     if decoder:
         raise truncated(name)

@@ -6,9 +6,11 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 
+from megascale._common.patterns import lazy_pattern
+
 # Control characters, the marks that reorder a line, and bytes that were not text.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])")
+_UNSAFE = lazy_pattern("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_MARKUP = lazy_pattern(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 

@@ -10,6 +10,7 @@
 #include "ops.h"
 #include "scanner.h"
 #include "stack_pass.h"
+#include "texts.h"
 
 #define BYTES(view) ((Bytes){(view).buf, (size_t)(view).len})
 #define ITEMS(view, type) ((size_t)(view).len / sizeof(type))
@@ -169,6 +170,73 @@ static PyObject *json_members(PyObject *self, PyObject *args) {
   return finish(v, COUNT, 1, Py_BuildValue("inn", status, (Py_ssize_t)count, (Py_ssize_t)used));
 }
 
+/* Each function on texts takes their data, starts and sizes, and then a buffer for its results. */
+enum { TEXT_DATA, TEXT_STARTS, TEXT_SIZES, TEXT_OUT, TEXT_BUFFERS };
+#define TEXT_ARGS(v) &v[TEXT_DATA], &v[TEXT_STARTS], &v[TEXT_SIZES], &v[TEXT_OUT]
+
+static int open_texts(Py_buffer *v, size_t result_size, Texts *texts) {
+  *texts = (Texts){BYTES(v[TEXT_DATA]), v[TEXT_STARTS].buf, v[TEXT_SIZES].buf,
+                   ITEMS(v[TEXT_STARTS], int64_t)};
+  return v[TEXT_STARTS].len == v[TEXT_SIZES].len &&
+         (size_t)v[TEXT_OUT].len == texts->count * result_size;
+}
+
+static PyObject *encode(PyObject *self, PyObject *args) {
+  enum { SLOTS = TEXT_BUFFERS, OFFSETS, POOL, COUNT };
+  Py_buffer v[COUNT];
+  Py_ssize_t known;
+  unsigned long long seed;
+  if (!PyArg_ParseTuple(args, "y*y*y*w*w*w*w*nK", TEXT_ARGS(v), &v[SLOTS], &v[OFFSETS], &v[POOL],
+                        &known, &seed))
+    return NULL;
+  Dictionary dictionary = {seed, v[SLOTS].buf, ITEMS(v[SLOTS], uint32_t),
+                           v[OFFSETS].buf, (size_t)known, ITEMS(v[OFFSETS], int64_t) - 1,
+                           v[POOL].buf, (size_t)v[POOL].len};
+  Texts texts;
+  int sized = open_texts(v, sizeof(int32_t), &texts) && ITEMS(v[OFFSETS], int64_t);
+  Py_BEGIN_ALLOW_THREADS;
+  sized = sized && encode_texts(texts, &dictionary, v[TEXT_OUT].buf);
+  Py_END_ALLOW_THREADS;
+  return finish(v, COUNT, sized, PyLong_FromSize_t(dictionary.count));
+}
+
+static PyObject *search(PyObject *self, PyObject *args) {
+  enum { WORD = TEXT_BUFFERS, COUNT };
+  Py_buffer v[COUNT];
+  if (!PyArg_ParseTuple(args, "y*y*y*w*y*", TEXT_ARGS(v), &v[WORD])) return NULL;
+  Texts texts;
+  int sized = open_texts(v, 1, &texts);
+  Py_BEGIN_ALLOW_THREADS;
+  sized = sized && search_texts(texts, BYTES(v[WORD]), v[TEXT_OUT].buf);
+  Py_END_ALLOW_THREADS;
+  return finish(v, COUNT, sized, Py_NewRef(Py_None));
+}
+
+static PyObject *unnamed(PyObject *self, PyObject *args) {
+  enum { COPY = TEXT_BUFFERS, COUNT };
+  Py_buffer v[COUNT];
+  if (!PyArg_ParseTuple(args, "y*y*y*w*w*", TEXT_ARGS(v), &v[COPY])) return NULL;
+  Texts texts;
+  int sized = open_texts(v, sizeof(int64_t), &texts);
+  Py_BEGIN_ALLOW_THREADS;
+  sized = sized && drop_names(texts, v[TEXT_OUT].buf, v[COPY].buf, (size_t)v[COPY].len);
+  Py_END_ALLOW_THREADS;
+  return finish(v, COUNT, sized, Py_NewRef(Py_None));
+}
+
+static PyObject *numbers(PyObject *self, PyObject *args) {
+  Py_buffer v[TEXT_BUFFERS];
+  int as_reals;
+  if (!PyArg_ParseTuple(args, "y*y*y*w*p", TEXT_ARGS(v), &as_reals)) return NULL;
+  Texts texts;
+  int sized = open_texts(v, 8, &texts);
+  void *out = v[TEXT_OUT].buf;
+  Py_BEGIN_ALLOW_THREADS;
+  sized = sized && (as_reals ? read_reals(texts, out) : read_integers(texts, out));
+  Py_END_ALLOW_THREADS;
+  return finish(v, TEXT_BUFFERS, sized, Py_NewRef(Py_None));
+}
+
 static PyObject *highway_hash(PyObject *self, PyObject *args) {
   enum { KEY, DATA, COUNT };
   Py_buffer v[COUNT];
@@ -261,6 +329,10 @@ static PyMethodDef methods[] = {
     {"events", events, METH_VARARGS, NULL},
     {"gather", gather, METH_VARARGS, NULL},
     {"json_members", json_members, METH_VARARGS, NULL},
+    {"encode_texts", encode, METH_VARARGS, NULL},
+    {"search_texts", search, METH_VARARGS, NULL},
+    {"drop_names", unnamed, METH_VARARGS, NULL},
+    {"read_numbers", numbers, METH_VARARGS, NULL},
     {"highway_hash", highway_hash, METH_VARARGS, NULL},
     {"pass_ops", ops, METH_VARARGS, NULL},
     {"pass_collectives", collectives, METH_VARARGS, NULL},

@@ -1,3 +1,4 @@
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -78,17 +79,40 @@ int search_texts(Texts texts, Bytes word, uint8_t *flags) {
   return 1;
 }
 
+static int is_in_name(uint8_t c) {
+  return (c >= '0' && c <= '9') || ((c | 32) >= 'a' && (c | 32) <= 'z') || c == '_' || c == '.' ||
+         c == '-';
+}
+
+int drop_names(Texts texts, int64_t *sizes, uint8_t *out, size_t out_size) {
+  Bytes text;
+  for (size_t row = 0; row < texts.count; row++) {
+    if (!text_at(texts, row, &text) || text.size > out_size) return 0;
+    size_t size = 0;
+    for (const uint8_t *at = text.data, *end = at + text.size; at < end;) {
+      const uint8_t *mark = memchr(at, '%', (size_t)(end - at));
+      size_t kept = (size_t)((mark ? mark + 1 : end) - at);
+      memcpy(out + size, at, kept);
+      size += kept, at += kept;
+      while (at < end && is_in_name(*at)) at++;
+    }
+    sizes[row] = (int64_t)size;
+    out += size, out_size -= size;
+  }
+  return 1;
+}
+
 static int take(Bytes text, size_t *at, uint8_t wanted) {
   int found = *at < text.size && text.data[*at] == wanted;
   *at += (size_t)found;
   return found;
 }
 
-/* Appends the digits at `*at` to `*value`, which may overflow, and returns how many there were. */
+/* Appends the digits at `*at` to `*value`, and returns their count. Too many give UINT64_MAX. */
 static size_t take_digits(Bytes text, size_t *at, uint64_t *value) {
   size_t first = *at;
   for (; *at < text.size && text.data[*at] >= '0' && text.data[*at] <= '9'; ++*at)
-    *value = *value * 10 + (text.data[*at] - '0');
+    *value = *value < UINT64_MAX / 10 ? *value * 10 + (text.data[*at] - '0') : UINT64_MAX;
   return *at - first;
 }
 
@@ -99,6 +123,18 @@ static int64_t integer_of(Bytes text) {
   size_t digits = take_digits(text, &at, &value);
   if (!digits || digits > 18 || at < text.size) return INT64_MIN;
   return is_negative ? -(int64_t)value : (int64_t)value;
+}
+
+/* `value` over 10 to the `decimals`, or NaN where this quick way might round it wrongly. */
+static double quotient(uint64_t value, size_t decimals) {
+  if (value >> (LDBL_MANT_DIG < 63 ? LDBL_MANT_DIG : 63) || decimals > 22) return NAN;
+  long double scale = 1; /* both it and the value are exact */
+  while (decimals--) scale *= 10;
+  long double fine = (long double)value / scale;
+  double rounded = (double)fine;
+  /* Rounding twice goes wrong only if the first result lies halfway between two doubles. */
+  long double opposite = fine + (fine - rounded);
+  return fine != rounded && opposite == (double)opposite ? NAN : rounded;
 }
 
 static double real_of(Bytes text) {
@@ -116,11 +152,8 @@ static double real_of(Bytes text) {
     exponent += sign * (int)power;
   }
   if (at < text.size) return NAN;
-  if (whole + decimals <= 15 && !power) { /* both numbers are exact, so one division rounds right */
-    double scale = 1;
-    while (decimals--) scale *= 10;
-    return (is_negative ? -1 : 1) * ((double)value / scale);
-  }
+  double quick = power ? NAN : quotient(value, decimals);
+  if (!isnan(quick)) return is_negative ? -quick : quick;
   /* strtod would expect the locale's decimal point, so it gets the number without one. */
   char plain[LONGEST_REAL + 16], *end = plain;
   for (at = 0; at < digits_end; at++)

@@ -1,4 +1,4 @@
-/* Loops over a column of byte strings: number them, search them, or read them as numbers. */
+/* Loops over a column of byte strings: number them, search them, or parse them. */
 #ifndef MEGASCALE_TEXTS_H
 #define MEGASCALE_TEXTS_H
 
@@ -27,6 +27,9 @@ int encode_texts(Texts texts, Dictionary *dictionary, int32_t *codes);
 
 /* Sets the flag of each text that contains `word`, and leaves the other flags alone. */
 int search_texts(Texts texts, Bytes word, uint8_t *flags);
+
+/* Copies the texts end to end, less the name after each "%", and gives their new sizes. */
+int drop_names(Texts texts, int64_t *sizes, uint8_t *out, size_t out_size);
 
 /* Reads whole numbers of up to 18 digits. Any other text gives INT64_MIN. */
 int read_integers(Texts texts, int64_t *out);

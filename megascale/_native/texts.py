@@ -74,6 +74,14 @@ class Texts(Struct):
     def starting_with(self, word: bytes) -> Array:
         return Texts(self.data, self.starts, np.minimum(self.sizes, len(word))).containing([word])
 
+    def without_names(self) -> "Texts":
+        """HLO text with every name left out, so that `%copy.1` and `%copy.2` are both `%`."""
+        if not (extension := c_extension()):
+            return Texts.of_list([re.sub(rb"%[\w.-]+", b"%", text) for text in self.to_list()])
+        sizes, out = np.empty(len(self), np.int64), np.empty(self.sizes.sum(), np.uint8)
+        extension.drop_names(self.data, self.starts, self.sizes, sizes, out)
+        return Texts(out, arrays.running_total(sizes)[:-1], sizes)
+
     def integers(self) -> Array:
         """MISSING for any text but a whole number of up to 18 digits."""
         out = np.empty(len(self), np.int64)
@@ -99,10 +107,10 @@ class Texts(Struct):
 class Dictionary:
     """Gives each distinct text a code: 0 for the first that it sees, and so on."""
 
-    def __init__(self, room_bytes: int = 0):
-        """`room_bytes` spares it some growing. Room that is not used takes no memory."""
+    def __init__(self, room: int = 0, room_bytes: int = 0):
+        """Room for so many texts and bytes spares it some growing."""
         self._codes: dict[bytes, int] = {}  # the Python twin's hash table
-        self._start_again(0, room_bytes)
+        self._start_again(room, room_bytes)
 
     def __len__(self) -> int:
         return self._count

@@ -1,9 +1,9 @@
 """Take advice that needs more HBM out of a verdict or a remedy."""
 
-import re
+from megascale._common.patterns import lazy_pattern
 
 # A sentence that asks for more memory opens with these words, so that it can be found.
-_NEEDS_MEMORY = re.compile(r" ?If memory allows, .*?\.(?= [A-Z]|$)")
+_NEEDS_MEMORY = lazy_pattern(r" ?If memory allows, .*?\.(?= [A-Z]|$)")
 
 
 def without_more_memory(advice: str) -> str:

@@ -1,5 +1,7 @@
 """Name the largest part of the step, and what is behind it."""
 
+from megascale._common import arrays
+from megascale._common.arrays import Columns
 from megascale._common.units import listing, ms, percent
 from megascale.analysis.compute.ops import NO_SCOPE, Ops
 from megascale.analysis.gaps.culprits import culprits, phrase
@@ -32,10 +34,10 @@ def find_bottleneck(job: Job, ops: Ops) -> Bottleneck | None:
     part_ms, subject = getattr(step, f"{part}_ms"), _PART_NAMES[part]
     if part == "ici" and job.platform == "cpu":
         subject = "Waiting on collectives"
-    rows = [row for row in ops.rows if row["part"] == part]
-    if part == "host_transfer" and len(kinds := {r["work"] for r in rows if r["per_step_ms"]}) == 1:
+    own = arrays.select(ops.columns, ops.columns["part"] == part)
+    if part == "host_transfer" and len(kinds := set(own["work"][own["per_step_ms"] > 0])) == 1:
         subject = f"Waiting on {_HOST_WORK[kinds.pop()]}"
-    times = _idle_causes(job, step) if part == "idle" else _by_scope_or_op(rows)
+    times = _idle_causes(job, step) if part == "idle" else _by_scope_or_op(own)
     ranked = sorted(times.items(), key=lambda item: -item[1])[:_MOST_CONTRIBUTORS]
     contributors = [
         Contributor(name, time_ms, time_ms / step.step_ms)
@@ -56,12 +58,13 @@ def find_bottleneck(job: Job, ops: Ops) -> Bottleneck | None:
     return Bottleneck(part, share, part_ms, message, contributors)
 
 
-def _by_scope_or_op(rows: list[dict]) -> dict[str, float]:
+def _by_scope_or_op(ops: Columns) -> dict[str, float]:
     """Time by scope. An op with no scope goes by its own name."""
     times: dict[str, float] = {}
-    for row in rows:
-        name = row["name"] if row["scope_group"].startswith(NO_SCOPE) else row["scope_group"]
-        times[name] = times.get(name, 0) + row["per_step_ms"]
+    columns = (ops[name].tolist() for name in ("name", "scope_group", "per_step_ms"))
+    for name, group, time_ms in zip(*columns, strict=True):
+        key = name if group.startswith(NO_SCOPE) else group
+        times[key] = times.get(key, 0) + time_ms
     return times
 
 

@@ -24,7 +24,7 @@ class InSlice(Struct, dict=True):
 
     @cached_property
     def ici(self) -> pa.Table:
-        return ici_table(self.job, self.ops.table)
+        return ici_table(self.job, self.ops.columns)
 
     @cached_property
     def bottleneck(self) -> Bottleneck | None:
@@ -41,7 +41,7 @@ class InSlice(Struct, dict=True):
         }
 
     def _ici_by(self, by: str) -> pa.Table:
-        return self.ici if by == "collective" else ici_table(self.job, self.ops.table, by)
+        return self.ici if by == "collective" else ici_table(self.job, self.ops.columns, by)
 
     def _roll_up(self, name: str) -> pa.Table:
-        return roll_up(self.ops.table, name, self.job.step.step_ms if self.job.step else None)
+        return roll_up(self.ops.columns, name, self.job.step.step_ms if self.job.step else None)

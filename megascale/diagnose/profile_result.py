@@ -56,7 +56,7 @@ def profile_result(
         hosts=[_with_stall_parts(row) for row in tables["hosts"].to_pylist()],
         host_scores=tables["host_scores"].to_pylist(),
         utilization=measured.in_slice.ops.utilization,
-        ops=costliest_ops(tables["ops"], _MOST_ROWS),
+        ops=costliest_ops(measured.in_slice.ops.columns, _MOST_ROWS),
         like_ops=tables["like_ops"].slice(0, MOST_LIKE_OPS).to_pylist(),
         categories=costliest_groups(tables["categories"], _MOST_ROWS),
         scopes=costliest_groups(tables["scopes"], _MOST_ROWS),

@@ -5,17 +5,18 @@ import re
 
 from msgspec import Struct
 
+from megascale._common.patterns import lazy_pattern
 from megascale.hlo.model import Instruction, Module
 
 _MOST_DEVICES = 1 << 20
-_FLOAT = re.compile(r"b?f\d")
-_DIMENSIONS = re.compile(r"\[([0-9,]{0,99})\]")
-_TILES = re.compile(r"devices=\[([\d,]{1,99})\]")
-_MESH_SHARDING = re.compile(r"\{mesh\[(.*?)\].*?\[(\{.*?\})\]")  # {mesh['x'=4], [{'x'}, {}]}
+_FLOAT = lazy_pattern(r"b?f\d")
+_DIMENSIONS = lazy_pattern(r"\[([0-9,]{0,99})\]")
+_TILES = lazy_pattern(r"devices=\[([\d,]{1,99})\]")
+_MESH_SHARDING = lazy_pattern(r"\{mesh\[(.*?)\].*?\[(\{.*?\})\]")  # {mesh['x'=4], [{'x'}, {}]}
 # How JAX names the arguments of a program that does not return its weights, such as a decoder.
-_WEIGHT_NAME = re.compile(r"param|weight|kernel", re.I)
+_WEIGHT_NAME = lazy_pattern(r"param|weight|kernel", re.I)
 # A program may also return an array with the shape of its input, as a single layer does.
-_BATCH_NAME = re.compile(r"(?:xs?|batch|data|inputs?|images?|activations?)\b", re.I)
+_BATCH_NAME = lazy_pattern(r"(?:xs?|batch|data|inputs?|images?|activations?)\b", re.I)
 
 
 class Argument(Struct, frozen=True):

@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 
+from megascale._common.patterns import lazy_pattern
 from megascale.hlo.frames import Frames
 from megascale.hlo.model import MATMUL_OPCODES, Instruction
 
@@ -16,10 +17,10 @@ def _bracketed(depth: int) -> str:
 
 
 # A comma ends a value only outside brackets and quotes.
-_PAIR = re.compile(rf'[\s,]*([\w.\-]+)=((?:[^,{{\[("]++|{_QUOTED}|{_bracketed(6)})*+)')
-_METADATA = re.compile(rf"(\w+)=({_QUOTED}|\d+)")
-_NAME = re.compile(r"[\w.\-]+")
-_INTEGER = re.compile(r"-?[0-9]{1,18}")
+_PAIR = lazy_pattern(rf'[\s,]*([\w.\-]+)=((?:[^,{{\[("]++|{_QUOTED}|{_bracketed(6)})*+)')
+_METADATA = lazy_pattern(rf"(\w+)=({_QUOTED}|\d+)")
+_NAME = lazy_pattern(r"[\w.\-]+")
+_INTEGER = lazy_pattern(r"-?[0-9]{1,18}")
 # In the order of `Instruction.calls`.
 _CALL_KEYS = (
     *("body", "condition", "calls", "to_apply", "called_computations"),

@@ -5,16 +5,16 @@ tile that the fastest ones are cut into, then the memory space.
 """
 
 import math
-import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from megascale._common.patterns import lazy_pattern
 from megascale.hlo.shapes import element_bits
 
 HBM, HOST = 0, 5  # Every other memory space is on the chip, such as VMEM, which is 1.
-_ARRAY = re.compile(r"([a-z]\w*)\[([^\]]*)\](?:\{([\d,]*)(?::([^}]*))?\})?")
-_TILE = re.compile(r"T\(([\d,]+)\)")
-_SPACE = re.compile(r"S\((\d+)\)")
+_ARRAY = lazy_pattern(r"([a-z]\w*)\[([^\]]*)\](?:\{([\d,]*)(?::([^}]*))?\})?")
+_TILE = lazy_pattern(r"T\(([\d,]+)\)")
+_SPACE = lazy_pattern(r"S\((\d+)\)")
 _MOST_ELEMENTS = 2**50
 
 

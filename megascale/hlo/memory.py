@@ -4,18 +4,21 @@ import re
 
 from msgspec import Struct
 
+from megascale._common.patterns import lazy_pattern
 from megascale.hlo.shapes import size_bytes
 
-_SPACE = re.compile(r"^\s*Memory Space: (\S+) \(color=(\d{1,9})\)", re.M)
+_SPACE = lazy_pattern(r"^\s*Memory Space: (\S+) \(color=(\d{1,9})\)", re.M)
 # The size in brackets shows that the number before it was not cut short.
-_TOTAL = re.compile(r"^\s*Total bytes: (\d{1,18}) \(", re.M)
-_TOTAL_OF_ALL_SPACES = re.compile(r"^\s*Total bytes used: (\d{1,18}) \(", re.M)
+_TOTAL = lazy_pattern(r"^\s*Total bytes: (\d{1,18}) \(", re.M)
+_TOTAL_OF_ALL_SPACES = lazy_pattern(r"^\s*Total bytes used: (\d{1,18}) \(", re.M)
 _SIZE = r"(\d{1,5}(?:\.\d+)?)([KMGT]i)?B"
-_ROW = re.compile(rf"^[^;\n]*;\s*{_SIZE};\s*\d+;\s*\d+;(.*)$", re.M)
-_ALLOCATION = re.compile(rf"allocation (\d+): size {_SIZE}(?:, color (\d+))?(?:.*shape \|(.*)\|)?")
+_ROW = lazy_pattern(rf"^[^;\n]*;\s*{_SIZE};\s*\d+;\s*\d+;(.*)$", re.M)
+_ALLOCATION = lazy_pattern(
+    rf"allocation (\d+): size {_SIZE}(?:, color (\d+))?(?:.*shape \|(.*)\|)?"
+)
 # A report may leave out the smallest allocations, up to 5% of its bytes, and it rounds the others.
 _LEAST_LISTED_SHARE = 0.9
-_ARRAY = re.compile(r"[a-z]\w*\[[\d,]*\]")
+_ARRAY = lazy_pattern(r"[a-z]\w*\[[\d,]*\]")
 _UNIT_BYTES = {"": 1, "Ki": 1 << 10, "Mi": 1 << 20, "Gi": 1 << 30, "Ti": 1 << 40}
 # Layouts call host memory S(5). The report lists that color under the name `cmem`.
 _HOST_COLOR = "5"

@@ -1,6 +1,5 @@
 """An HLO module, its computations and their instructions, whether read from text or a proto."""
 
-import re
 import zlib
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
@@ -8,16 +7,17 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from megascale._common.patterns import lazy_pattern
 from megascale.hlo.frames import NO_FRAMES, Frames
 from megascale.model.groups import parse_groups
 
 TRANSFER_OPCODES = ("send", "recv", "send-done", "recv-done")
 PALLAS = "tpu_custom_call"  # the target of a custom call that runs a Pallas kernel
 MATMUL_OPCODES = ("convolution", "dot", "scaled-dot")
-_CYCLES = re.compile(r'estimated_cycles\\?":\s*\\?"?(\d{1,18})(?!\d)')
-_TRIPS = re.compile(r'known_trip_count\\?":\s*\{\\?"n\\?":\s*\\?"?(\d{1,18})')
-_KERNEL_COST = re.compile(r'cost_estimate\\?":\s*\{([^{}]*)')
-_COST_FIELD = re.compile(r'(\w+)\\?":\s*\\?"?(\d{1,20})')
+_CYCLES = lazy_pattern(r'estimated_cycles\\?":\s*\\?"?(\d{1,18})(?!\d)')
+_TRIPS = lazy_pattern(r'known_trip_count\\?":\s*\{\\?"n\\?":\s*\\?"?(\d{1,18})')
+_KERNEL_COST = lazy_pattern(r'cost_estimate\\?":\s*\{([^{}]*)')
+_COST_FIELD = lazy_pattern(r'(\w+)\\?":\s*\\?"?(\d{1,20})')
 
 
 class KernelCost(NamedTuple):

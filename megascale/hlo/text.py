@@ -7,36 +7,37 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from megascale._common.patterns import lazy_pattern
 from megascale.hlo.attributes import integer, read_attributes, unquote
 from megascale.hlo.frames import Frame, Frames
 from megascale.hlo.model import PALLAS, Computation, Instruction, Module
 from megascale.hlo.shapes import element, without_layout
 
 _NAME = r"[\w.\-]+"
-_HEAD = re.compile(rf"\s*(ROOT\s+)?%?({_NAME})\s+=\s+(?=[a-z]\w*\[|\()")
-_PARAMETER = re.compile(rf"%({_NAME}) = ([a-z]\w*\[\S*) parameter\((\d{{1,9}})\)")
-_AS_DUMPED = re.compile(
+_HEAD = lazy_pattern(rf"\s*(ROOT\s+)?%?({_NAME})\s+=\s+(?=[a-z]\w*\[|\()")
+_PARAMETER = lazy_pattern(rf"%({_NAME}) = ([a-z]\w*\[\S*) parameter\((\d{{1,9}})\)")
+_AS_DUMPED = lazy_pattern(
     r"(?:ROOT )?%([\w.\-]++) = ([a-z]\w*+\[\S*+) ([a-z][a-z-]*+)"
     r"\((%[\w.\-]++(?:#\d{1,9})*+(?:, %[\w.\-]++(?:#\d{1,9})*+)*+)\)(?:, |$)"
 )
-_OPCODE = re.compile(r"\s([a-z][a-z0-9_-]*)\(")
-_OPERANDS_END = re.compile(r"\)(?:,\s*(?=[a-z_-]+=)|,?\s*$)")
-_OPERAND = re.compile(rf"%({_NAME}(?:#[0-9]{{1,9}})*)")
-_BARE_OPERAND = re.compile(rf"({_NAME}(?:#[0-9]{{1,9}})*)\s*(?:,|$)")
-_COMPUTATION = re.compile(rf"\s*(ENTRY\s+)?%?({_NAME})\s*(?:\(.*)?\{{\s*$")
-_CLOSE = re.compile(r'\}(?:,\s*execution_thread="\w*")?')
-_MODULE = re.compile(rf"\s*HloModule\s+({_NAME})")
-_DEVICE_COUNTS = re.compile(r"\b(?:num_partitions|replica_count)=([1-9]\d{0,5})\b")
-_FIELD = re.compile(r"(\w+)=(\d+)")
-_CALLED = re.compile(rf"calls=%?({_NAME})")
-_NUMBERING = re.compile(r"\.(?:\d+|clone)")
+OPCODE = lazy_pattern(r"\s([a-z][a-z0-9_-]*)\(")
+OPERANDS_END = lazy_pattern(r"\)(?:,\s*(?=[a-z_-]+=)|,?\s*$)")
+_OPERAND = lazy_pattern(rf"%({_NAME}(?:#[0-9]{{1,9}})*)")
+_BARE_OPERAND = lazy_pattern(rf"({_NAME}(?:#[0-9]{{1,9}})*)\s*(?:,|$)")
+_COMPUTATION = lazy_pattern(rf"\s*(ENTRY\s+)?%?({_NAME})\s*(?:\(.*)?\{{\s*$")
+_CLOSE = lazy_pattern(r'\}(?:,\s*execution_thread="\w*")?')
+_MODULE = lazy_pattern(rf"\s*HloModule\s+({_NAME})")
+_DEVICE_COUNTS = lazy_pattern(r"\b(?:num_partitions|replica_count)=([1-9]\d{0,5})\b")
+_FIELD = lazy_pattern(r"(\w+)=(\d+)")
+_CALLED = lazy_pattern(rf"calls=%?({_NAME})")
+_NUMBERING = lazy_pattern(r"\.(?:\d+|clone)")
 _MOST_DEPTH = 3
 _TABLES = ("FileNames", "FunctionNames", "FileLocations", "StackFrames")
 
 
 def opcode_of(text: str) -> str:
     """Find an instruction's opcode, which is much faster than parsing all of it."""
-    match = _OPCODE.search(text, max(text.find(" = "), 0))
+    match = OPCODE.search(text, max(text.find(" = "), 0))
     return match[1] if match and " = " in text else ""
 
 
@@ -52,11 +53,11 @@ def parse_instruction(text: str, frames: Frames | None = None) -> Instruction | 
         rest, _, config = text[usual.end() :].partition("backend_config=")
         return _with_details(op, rest, config, frames)
     head = _HEAD.match(text)
-    opcode = head and _OPCODE.search(text, head.end())
+    opcode = head and OPCODE.search(text, head.end())
     if not head or not opcode:
         return None
     rest, _, config = text[opcode.end() :].partition("backend_config=")
-    end = _OPERANDS_END.search(rest)
+    end = OPERANDS_END.search(rest)
     inside = rest[: end.start()] if end else rest
     shape = text[head.end() : opcode.start()]
     op = Instruction(head[2], opcode[1], without_layout(shape), laid_out=shape, text=text)

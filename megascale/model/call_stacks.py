@@ -4,12 +4,14 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
+from megascale._common.patterns import lazy_pattern
+
 # Frameworks that models are written in. A model's own package may be installed beside them.
 _FRAMEWORKS = (
     "jax|jaxlib|flax|haiku|equinox|optax|keras|einops|absl|qwix|aqt|tokamax"
     "|torch|torchax|torch_xla2?"
 )
-_LIBRARY = re.compile(
+_LIBRARY = lazy_pattern(
     rf"(?:^|(?:site|dist)-packages/|third_party/py/)(?:{_FRAMEWORKS})/"
     r"|/jax/(?:_src|experimental)/|/flax/(?:core|linen|nnx)/|/torch/nn/"  # from a checkout
     r"|/lib/python[\d.]+/(?!(?:site|dist)-packages/)|^<frozen "  # Python's own

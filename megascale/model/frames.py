@@ -7,6 +7,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
+from megascale._common.patterns import lazy_pattern
 from megascale.model.host_code import Activity, Cause
 
 # These patterns suit both `re` and RE2.
@@ -37,15 +38,15 @@ _SIGNS: dict[Cause, str] = {
     r"|pxla|stages)\.py:\d+ |^\$dispatch\.py:\d+ apply_primitive$",
 }
 # The Python tracer records no folder, so a library's file is known only by its name.
-_LIBRARY_FILE = re.compile(
+_LIBRARY_FILE = lazy_pattern(
     r"<.*|__init__|ad|api(?:_util)?|array|core|dispatch|dtypes|linear_util|mesh|partial_eval"  # JAX
     r"|profiler|(?:named_)?sharding(?:_impls)?|(?:source_info|traceback|tree)_util|tree|util"
     r"|_\w+_impl|_linalg|_methods|arrayprint|(?:from)?numeric|multiarray|npyio|shape_base"  # NumPy
     r"|_base|base_events|connection|decoder|encoder|queues|synchronize|thread"  # Python's packages
 )
-_UNTELLING = re.compile(r"<\w+>|_?(?:wrapper|wrapped|inner)\w*")
-_PYTHON_FRAME = re.compile(r"\$(.+?)(?:\.py)?(:\d+) (.+)", re.DOTALL)
-_JITTED = re.compile(r"P(?:jit|map)Function\((?:jit\((.*)\)|(.*))\)", re.DOTALL)
+_UNTELLING = lazy_pattern(r"<\w+>|_?(?:wrapper|wrapped|inner)\w*")
+_PYTHON_FRAME = lazy_pattern(r"\$(.+?)(?:\.py)?(:\d+) (.+)", re.DOTALL)
+_JITTED = lazy_pattern(r"P(?:jit|map)Function\((?:jit\((.*)\)|(.*))\)", re.DOTALL)
 
 
 class Frame(NamedTuple):

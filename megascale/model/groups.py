@@ -8,12 +8,13 @@ import numpy as np
 from msgspec import Struct
 
 from megascale._common.arrays import Array
+from megascale._common.patterns import lazy_pattern
 from megascale.model.topology import device_id
 
 _MOST_DEVICES = 1 << 20
-_IOTA = re.compile(r"\[([\d,]+)\](?:T\(([\d,]+)\))?")
-_IOTA_GROUPS = re.compile(r"\[\d+,(\d+)\]<=(.*)")
-_MESH_GROUPS = re.compile(r"mesh\[(.*?)\](?:,? device_ids=\((.*)\))? \{(.*)\}")
+_IOTA = lazy_pattern(r"\[([\d,]+)\](?:T\(([\d,]+)\))?")
+_IOTA_GROUPS = lazy_pattern(r"\[\d+,(\d+)\]<=(.*)")
+_MESH_GROUPS = lazy_pattern(r"mesh\[(.*?)\](?:,? device_ids=\((.*)\))? \{(.*)\}")
 
 
 class Groups(Struct, frozen=True):

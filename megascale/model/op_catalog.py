@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from megascale._common import arrays
+from megascale._common.arrays import Columns
 from megascale.model.tables.ops import CATALOG
 from megascale.model.tables.schema import from_columns
 
@@ -31,27 +32,33 @@ class _Column(msgspec.Struct):
 def encode_catalog(columns: Mapping[str, Sequence[Cell]]) -> str:
     stored = {}
     for name in CATALOG.names:
-        code_of = {value: code for code, value in enumerate(dict.fromkeys(columns[name]))}
-        stored[name] = _Column(list(code_of), list(map(code_of.__getitem__, columns[name])))
+        values, codes = arrays.coded(columns[name])
+        stored[name] = _Column(values, codes)
     return msgspec.json.encode(stored).decode()
 
 
 @lru_cache(maxsize=2)  # several analyses ask for the same one
-def decode_catalog(text: str) -> pa.Table:
-    """Raises ValueError if the text is not a catalog."""
+def catalog_columns(text: str) -> Columns:
+    """Arrays of Python objects, with None for unknown. They are shared, so don't change them.
+
+    Raises ValueError if the text is not a catalog.
+    """
     stored = msgspec.json.decode(text, type=dict[str, _Column])
-    if "name" in stored:
-        stored = (
-            dict.fromkeys(_ADDED_LATER, _Column([None], [0] * len(stored["name"].codes))) | stored
-        )
+    count = len(stored["name"].codes) if "name" in stored else 0
+    stored = dict.fromkeys(_ADDED_LATER, _Column([None], [0] * count)) | stored
     columns = {}
     for field in CATALOG:
-        kind = str if field.type == pa.string() else int
+        kinds = {str if field.type == pa.string() else int, type(None)}
         column = stored.get(field.name)
-        if not column or not all(isinstance(value, kind | None) for value in column.values):
+        if not column or not kinds.issuperset(map(type, column.values)):
             raise ValueError(f"its column {field.name} is missing or of the wrong type")
         codes = np.fromiter(column.codes, np.int64)
-        if codes.max(initial=-1) >= len(column.values):
+        if len(codes) != count or codes.max(initial=-1) >= len(column.values):
             raise ValueError(f"its column {field.name} lacks some values")
-        columns[field.name] = arrays.take(arrays.column(column.values, kind), codes)
-    return from_columns(CATALOG, columns)
+        columns[field.name] = arrays.objects(column.values)[codes]
+    return columns
+
+
+def decode_catalog(text: str) -> pa.Table:
+    """The same as an Arrow table."""
+    return from_columns(CATALOG, catalog_columns(text))

@@ -7,20 +7,22 @@ import re
 from functools import lru_cache
 from itertools import pairwise
 
+from megascale._common.patterns import lazy_pattern
+
 # Wrappers that JAX adds, drops or renames between versions.
-_CALLS = re.compile(r"(?:p?jit|named_call)\([^()]*\)|closed_call|shard_map|shmap_body")
-_EMPTY = re.compile(r"(?:transpose|jvp|vmap|checkpoint|remat\w*)\(\)")
+_CALLS = lazy_pattern(r"(?:p?jit|named_call)\([^()]*\)|closed_call|shard_map|shmap_body")
+_EMPTY = lazy_pattern(r"(?:transpose|jvp|vmap|checkpoint|remat\w*)\(\)")
 _LONGEST = 2000  # characters of a scope; real ones reach about 600
-_PARAMETERS = re.compile(r"\[\w+=.*", re.DOTALL)  # older JAX writes `reduce_sum[axes=(0,)]`
-_ADDED_BY_JAX = re.compile(
+_PARAMETERS = lazy_pattern(r"\[\w+=.*", re.DOTALL)  # older JAX writes `reduce_sum[axes=(0,)]`
+_ADDED_BY_JAX = lazy_pattern(
     r"|main|wrapped|eval_jaxpr|while|body|cond|scan|branch_\d+_fun|checkpoint|remat\d?|rematted_computation"
     r"|(?:closed|core|named)_call|shard_map|shmap_body|p?jit|custom_(?:jvp|vjp)\w*"
 )
-_KERNEL_DIRECTION = re.compile(r"(?<![a-z])(fwd|forward|bwd|backward|dq|dkv|tgmm)(?![a-z])")
-_UNNAMED_KERNEL = re.compile(r"custom-call|pallas_call|shard_map|closed_call|tpu_custom_call")
-_SETTING = re.compile(r'"([\w.]+)\\*": *(\d+|true|false)\b')
-_MERGED = re.compile(r"([^:]*?/|)\(([^:]*):(?!:).*\)")
-_LAYER_NUMBERS = re.compile(r"\d++(?:_\d+)*+(?![a-z])")  # but not the 2 of `conv2d`
+_KERNEL_DIRECTION = lazy_pattern(r"(?<![a-z])(fwd|forward|bwd|backward|dq|dkv|tgmm)(?![a-z])")
+_UNNAMED_KERNEL = lazy_pattern(r"custom-call|pallas_call|shard_map|closed_call|tpu_custom_call")
+_SETTING = lazy_pattern(r'"([\w.]+)\\*": *(\d+|true|false)\b')
+_MERGED = lazy_pattern(r"([^:]*?/|)\(([^:]*):(?!:).*\)")
+_LAYER_NUMBERS = lazy_pattern(r"\d++(?:_\d+)*+(?![a-z])")  # but not the 2 of `conv2d`
 
 
 def stable_scope(scope: str) -> str:

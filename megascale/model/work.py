@@ -1,6 +1,8 @@
 """The kinds of work that an op can do. XProf's many categories each fall into one of them."""
 
-import re
+from functools import lru_cache
+
+from megascale._common.patterns import lazy_pattern
 
 # These enclose other ops, and the cost that the compiler gives them is that of the ops inside.
 CONTAINERS = ("while", "conditional", "call", "megacore fusion")
@@ -19,9 +21,9 @@ _BY_CATEGORY = {
     "vector": r"(?:loop|input|output) fusion|non-fusion elementwise|reduce.*|broadcast|iota|sort"
     r"|rng.*|select.*|convert|fft|topk",
 }
-_LAYOUT_FUSION = re.compile(r"(?:(?:copy|bitcast|transpose|reshape)_)+fusion\b")
-_OFFLOAD_NAME = re.compile(r"\.call-(?:start|update|done)\b|_offload_|sparse.core")
-_CATEGORY = re.compile("|".join(f"(?P<{work}>{names})" for work, names in _BY_CATEGORY.items()))
+_LAYOUT_FUSION = lazy_pattern(r"(?:(?:copy|bitcast|transpose|reshape)_)+fusion\b")
+_OFFLOAD_NAME = lazy_pattern(r"\.call-(?:start|update|done)\b|_offload_|sparse.core")
+_CATEGORY = lazy_pattern("|".join(f"(?P<{work}>{names})" for work, names in _BY_CATEGORY.items()))
 
 
 def compute_work(category: str, op_name: str, thread: str | None = None) -> str:
@@ -35,6 +37,11 @@ def compute_work(category: str, op_name: str, thread: str | None = None) -> str:
         if thread == "sparsecore" or (not thread and _OFFLOAD_NAME.search(op_name)):
             return "sparse_core"
         category = op_name  # it is named after the op that it wraps, as `slice-done` is
+    return _work_of(category)
+
+
+@lru_cache(maxsize=4096)
+def _work_of(category: str) -> str:
     match = _CATEGORY.fullmatch(category)
     return str(match.lastgroup) if match else "other"
 

@@ -2,10 +2,10 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 
@@ -17,9 +17,13 @@ from megascale.model.problems import Problem
 from megascale.read.errors import GIVE_PROFILE
 from megascale.read.files import File, is_json, no_scratch_space
 
+if TYPE_CHECKING:
+    from tempfile import TemporaryDirectory
+
 _PACKED = r"(?:\.(?:gz|xz|zst|zstd|bz2))*"
+_XPLANES = (".xplane.pb", ".xplane.riegeli")
 # Best first: JSON lacks the chip's name and the HLO, and may be capped.
-_FORMS = (".xplane.pb", ".xplane.riegeli", ".trace.json", ".json")
+_FORMS = (*_XPLANES, ".trace.json", ".json")
 _TRACE_FILE = re.compile(rf"(.*?)({'|'.join(map(re.escape, _FORMS))}){_PACKED}", re.DOTALL)
 _HLO_FILE = re.compile(rf".*\((\d+)\)\.hlo_proto\.pb{_PACKED}", re.DOTALL)
 _ARCHIVE_FILE = re.compile(rf".*\.(?:zip|tgz|tar{_PACKED})", re.DOTALL)
@@ -37,7 +41,7 @@ class Capture(Struct):
     label: str
     hosts: list[HostFiles] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    scratch: tempfile.TemporaryDirectory[str] | None = None  # holds what archives unpacked
+    scratch: "TemporaryDirectory[str] | None" = None  # holds what archives unpacked
 
     def __enter__(self) -> "Capture":
         return self
@@ -99,9 +103,14 @@ def discover(paths: Sequence[StrPath], run: str | None = None) -> Capture:
     return capture
 
 
-def _form_rank(file: File) -> tuple[int, int]:
+def _form(file: File) -> str | None:
+    """Which of _FORMS its name ends in, before any suffix of compression."""
     match = _TRACE_FILE.fullmatch(file.name)
-    return _FORMS.index(match[2]) if match else 0, len(file.name)
+    return match[2] if match else None
+
+
+def _form_rank(file: File) -> tuple[int, int]:
+    return _FORMS.index(_form(file) or _FORMS[0]), len(file.name)
 
 
 def _folder(file: File) -> str:
@@ -184,6 +193,8 @@ def _is_archive(file: File) -> bool:
 
 def _unpack(archive: File, capture: Capture) -> list[File]:
     """Members are stored under numbers, so that no name in an archive can choose a path."""
+    import tempfile
+
     from megascale._common import archives
 
     files = []
@@ -209,24 +220,21 @@ def _unpack(archive: File, capture: Capture) -> list[File]:
 
 
 def _is_trace(file: File) -> bool:
-    match = _TRACE_FILE.fullmatch(file.name)
-    if not match or match[2] != ".json":
-        return bool(match)
+    if (form := _form(file)) != ".json":
+        return form is not None
     head = head_of(file)
     return is_json(head) and bool(re.search('"traceEvents"|"ph"', decode(head)))
 
 
 def _is_profilers_own(file: File) -> bool:
     """An xplane, or a JSON trace in the profiler's own folder. Any tool may write other JSON."""
-    match = _TRACE_FILE.fullmatch(file.name)
-    if not match or match[2] == ".json":
-        return False
-    return match[2] != ".trace.json" or _stamp(_folder(file)) is not None
+    form = _form(file)
+    return form in _XPLANES or (form == ".trace.json" and _stamp(_folder(file)) is not None)
 
 
 def _stray_json(files: list[File]) -> list[File]:
     """JSON beside a run's xplanes that is not named like their hosts, such as an export."""
-    hosts = {host_name(file) for file in files if ".xplane." in file.name}
+    hosts = {host_name(file) for file in files if _form(file) in _XPLANES}
 
     def is_named_like_a_host(name: str) -> bool:
         stem = name[: (len(name) + 1) // 2]  # a job's hosts differ only at their names' ends
@@ -293,8 +301,11 @@ def _runs(files: list[File]) -> list[_Run]:
 
 
 def _stamp(folder: str) -> float | None:
-    stamps = _STAMP.findall(folder)
+    if not (stamps := _STAMP.findall(folder)):
+        return None
     try:
-        return datetime.strptime(stamps[-1], "%Y_%m_%d_%H_%M_%S").timestamp() if stamps else None
+        return datetime.fromisoformat(
+            "{}-{}-{}T{}:{}:{}".format(*stamps[-1].split("_"))
+        ).timestamp()
     except (ValueError, OverflowError):
         return None

@@ -3,7 +3,6 @@
 import codecs
 import mmap
 import os
-import tempfile
 from collections.abc import Callable
 from typing import Any, BinaryIO, TypeVar, cast
 
@@ -14,11 +13,10 @@ from megascale._common.errors import InputError
 from megascale._common.text import decode, encoding_of
 from megascale._native.scan import MalformedError, OutOfOrderError
 from megascale.model.problems import Problem
-from megascale.read import errors, riegeli
+from megascale.read import errors
 from megascale.read.cpu import with_cpu_devices
 from megascale.read.part import Part, part_of
 from megascale.read.trace import Trace
-from megascale.read.xplane import read_xspace
 
 T = TypeVar("T")
 
@@ -65,6 +63,9 @@ def use_trace(file: File, use: Callable[[Trace], T], careful: bool = False) -> T
             return use(_shown(file, read_json_trace(file.label, _as_utf8(head, stream))))
         in_place = stream is raw and raw.seekable() and not remote.is_remote(file.location)
         data, problems = (_map(raw), []) if in_place else _spool(file, stream)
+    from megascale.read import riegeli
+    from megascale.read.xplane import read_xspace
+
     if head.startswith(riegeli.MAGIC):
         packed = data
         data, found = _scratch(file, lambda out: riegeli.unpack(file.label, packed, out))
@@ -122,6 +123,8 @@ def _spool(file: File, stream: BinaryIO) -> tuple[Any, list[Problem]]:
 
 
 def _scratch(file: File, fill: Callable[[BinaryIO], list[Problem]]) -> tuple[Any, list[Problem]]:
+    import tempfile
+
     try:
         with tempfile.TemporaryFile() as out:
             problems = fill(cast(BinaryIO, out))

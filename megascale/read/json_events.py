@@ -137,7 +137,7 @@ class _Reader:
     """Gathers the columns of one block after another."""
 
     def __init__(self) -> None:
-        self._keys, self._texts = _Keys(), Dictionary(room_bytes=16 * _BLOCK_BYTES)
+        self._keys, self._texts = _Keys(), Dictionary(1 << 16, 4 << 20)
         self._texts.encode(Texts.of_list([b""]))  # so that code 0 is no text
         self._kinds = Dictionary()
         self._events: list[Columns] = []

@@ -85,41 +85,44 @@ class _XPlane(Plane):
         names = (line.name.decode(errors="replace") for line in self.lines)
         return dict(zip(keys, names, strict=True))
 
-    def _entries(self, field: int, stat_ids: Array) -> tuple[Array, list[Cells], Array]:
-        """A map's sorted keys, its cells, and each key's place in them. The last entry wins."""
-        keys, cells = self._scanner.metadata(self._data, self._fields.numbered(field), stat_ids)
+    def _entries(self, stats: Sequence[str]) -> tuple[Array, list[Cells], Array]:
+        """The sorted ids of the kinds of event, their cells, and each id's place in the cells.
+
+        If an id has several entries, the last one counts.
+        """
+        spans = self._fields.numbered(4)
+        keys, cells = self._scanner.metadata(self._data, spans, self._stat_ids(stats))
         ids, from_end = np.unique(keys[::-1], return_index=True)
         return ids, cells, len(keys) - 1 - from_end
 
     @cached_property
-    def _stat_names(self) -> tuple[Array, Values]:
-        """Sorted ids and their names, with an empty name last for any other id."""
-        ids, (names, _), place = self._entries(5, _NO_IDS)
-        named = Values(np.full(len(names.kind), MISSING), names.text).take(place)
-        return ids, Values.concat([named, Values.empty(1)])
+    def _stat_names(self) -> dict[int, str]:
+        """By id, in order. If an id has several entries, the last one counts."""
+        keys, (names, _) = self._scanner.metadata(self._data, self._fields.numbered(5), _NO_IDS)
+        by_id = dict(zip(keys.tolist(), names.text.to_pylist(), strict=True))
+        return {key: by_id[key].decode(errors="replace") for key in sorted(by_id)}
 
     def _stat_ids(self, stats: Sequence[str]) -> Array:
         return np.array([self._id_of_stat.get(stat, MISSING) for stat in stats], np.int64)
 
     @cached_property
     def _id_of_stat(self) -> dict[str, int]:
-        ids, names = self._stat_names
-        return dict(zip(names.strings(), ids.tolist(), strict=False))
+        return {name: key for key, name in self._stat_names.items()}
 
     @cached_property
     def _event_entries(self) -> tuple[Array, list[Cells], Array]:
-        return self._entries(4, self._stat_ids(METADATA_STATS))
+        return self._entries(METADATA_STATS)
 
     def _metadata(self) -> dict[str, Values]:
         _, cells, _ = self._event_entries
         return self._by_kind((*METADATA_STATS, "name", "display_name"), cells)
 
     def metadata_stats(self, stats: Sequence[str]) -> dict[str, Values]:
-        _, cells, _ = self._entries(4, self._stat_ids(stats))
+        _, cells, _ = self._entries(stats)
         return self._by_kind(stats, cells[: len(stats)])
 
     def stat_names(self) -> list[str]:
-        return list(filter(None, self._stat_names[1].strings()))
+        return list(filter(None, self._stat_names.values()))
 
     def _by_kind(self, names: Sequence[str], cells: list[Cells]) -> dict[str, Values]:
         # The extra row is for events whose id has no entry.
@@ -142,25 +145,28 @@ class _XPlane(Plane):
                 stat = xspace.MESSAGES["XStat"].FromString(bytes(self._data[start:end]))
             except DecodeError as error:
                 raise MalformedError from error
-            kind, name = stat.WhichOneof("value"), self._stat_name(stat.metadata_id)
+            kind, name = stat.WhichOneof("value"), self._stat_names.get(stat.metadata_id, "")
             if kind in ("uint64_value", "int64_value"):
                 found[name] = getattr(stat, kind)
             elif kind == "double_bits":
                 found[name] = float(np.int64(stat.double_bits).view(np.float64))
             elif kind == "ref_value":
-                found[name] = self._stat_name(stat.ref_value)
+                found[name] = self._stat_names.get(stat.ref_value, "")
             elif kind in ("str_value", "bytes_value", "gzip_value"):
                 raw = _gunzip(stat.gzip_value) if kind == "gzip_value" else getattr(stat, kind)
                 found[name] = raw.decode(errors="replace")
         return found
 
-    def _stat_name(self, stat_id: int) -> str:
-        return self._stat_names[1].string(int(self._stat_rows(np.array([stat_id]))[0]))
+    @cached_property
+    def _referable(self) -> tuple[Array, Values]:
+        """A stat may give its text as the id of a stat's name. These are the ids and the names."""
+        names = self._stat_names
+        return np.array([*names, 0], np.int64), Values.of_text([*names.values(), ""])
 
-    def _stat_rows(self, stat_ids: Array) -> Array:
-        ids = self._stat_names[0]
-        place = np.searchsorted(ids, stat_ids)
-        return np.where(np.append(ids, 0)[place] == stat_ids, place, len(ids))
+    def _referred_to(self, stat_ids: Array) -> Values:
+        ids, names = self._referable  # the last is for any other id
+        place = np.searchsorted(ids[:-1], stat_ids)
+        return names.take(np.where(ids[place] == stat_ids, place, len(ids) - 1))
 
     def batches(
         self,
@@ -214,7 +220,7 @@ class _XPlane(Plane):
         )
         if references.size or packed.any():
             unpacked = [_gunzip(text[row].as_py()) for row in np.flatnonzero(packed).tolist()]
-            named = self._stat_names[1].take(self._stat_rows(value[references])).text
+            named = self._referred_to(value[references]).text
             index = np.arange(len(kind))
             index[references] = len(kind) + np.arange(len(named))
             index[packed] = len(kind) + len(named) + np.arange(len(unpacked))

@@ -1,7 +1,6 @@
 """`--filter`, `--sort`, `--top` and `--table`, on every table of a result."""
 
 import operator
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, TypeVar
@@ -11,13 +10,14 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from megascale._common.errors import InputError
+from megascale._common.patterns import lazy_pattern
 from megascale.model.results.base import Document, Row
 from megascale.model.results.module_figures import ModuleFigures
 
 D = TypeVar("D", bound=Document)
 _OPERATORS = {">=": operator.ge, "<=": operator.le, "!=": operator.ne, "==": operator.eq}
 _OPERATORS |= {"=": operator.eq, ">": operator.gt, "<": operator.lt}
-_CONDITION = re.compile(rf"\s*([a-z_0-9]+)\s*({'|'.join(_OPERATORS)})\s*(.+?)\s*")
+_CONDITION = lazy_pattern(rf"\s*([a-z_0-9]+)\s*({'|'.join(_OPERATORS)})\s*(.+?)\s*")
 # These lists are the answer itself, so they stay whole unless one is the table asked for.
 _ANSWERS = ("findings", "problems", "gates", "warnings", "assumptions", "namesakes", "also")
 _NOT_SEARCHED = ("program_id", "layout", "operands")  # nearly any number is in one of them

@@ -10,7 +10,7 @@ from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
 from megascale._common.errors import InputError
 from megascale._common.text import count
-from megascale._common.threads import thread_pool
+from megascale._common.threads import threaded_map
 from megascale.model.collective import Collective
 from megascale.model.problems import Problem
 from megascale.model.summary import HostSummary
@@ -32,17 +32,13 @@ from megascale.read.trace import (
 )
 from megascale.summary.device.collective_times import CoreSummary, expected_occurrences, time_core
 from megascale.summary.device.core import CoreOps, scan_core
-from megascale.summary.device.cpu_ops import describe_cpu_ops
 from megascale.summary.device.ici_times import sampled_stretches
 from megascale.summary.device.joined_ops import HostOps, join_ops
 from megascale.summary.device.modules import Modules
-from megascale.summary.device.stored_ops import of_first_format, read_stored_ops
 from megascale.summary.host.allocations import read_allocations
 from megascale.summary.host.code import read_host_code
-from megascale.summary.host.peak_holders import at_peak
 from megascale.summary.host.transfers import expected_transfers, host_events, recorded_transfers
 from megascale.summary.host.waits import transfers_and_waits
-from megascale.summary.stored_host import restore_host
 from megascale.summary.window import Window, detail_window_ps, inside
 
 T = TypeVar("T")
@@ -54,13 +50,14 @@ def reduce_host(
     """`most_rows` bounds the occurrences and transfers kept. Totals and steps are always whole."""
     planes = trace.cores()
     if trace.platform == "cpu":
+        from megascale.summary.device.cpu_ops import describe_cpu_ops
+
         describe_cpu_ops(planes, modules)
     # Transfers that will all be kept can be read beside the cores, with no window to wait for.
     early = threads > 1 and expected_transfers(trace) < most_rows / 2
-    with thread_pool(threads) as pool:
-        recorded = pool.submit(recorded_transfers, trace) if early else None
+    with threaded_map(threads) as each:
+        recorded = each(recorded_transfers, [trace]) if early else None
         first = next(iter(planes), None)
-        each = pool.map if threads > 1 else map
         scanned = each(lambda n: (n, scan_core(planes[n], modules, n == first)), planes)
         cores, window = _timed(scanned, len(planes), expected_transfers(trace), most_rows)
     if not cores:
@@ -92,16 +89,18 @@ def reduce_host(
     tables = summary.tables
     tables |= ops.tables
     rows = arrays.rows_of(tables["occurrences"])
-    found = (
-        recorded.result() if recorded else recorded_transfers(trace, window or ALL_TIME, threads)
-    )
+    found = next(recorded) if recorded else recorded_transfers(trace, window or ALL_TIME, threads)
     summary.labels, summary.transfer_record = found.labels, found.record
     summary.problems += found.problems
     summary.code, tables["idle"] = read_host_code(trace, {n: c.scanned for n, c in cores.items()})
     tables["memory"], peak = read_allocations(trace)
     if peak:
+        from megascale.summary.host.peak_holders import at_peak
+
         summary.at_peak = at_peak(peak, summary.programs, modules)
     if facts.get(SHRINK_STAT) == SHRINK_VERSION:
+        from megascale.summary.stored_host import restore_host
+
         restore_host(summary, str(facts.get(SHRUNK_HOST_STAT, "")))
     tables["host_events"] = host_events(trace)
     # The older record's size only shows once it has been read.
@@ -152,6 +151,10 @@ def _ops(
 ) -> tuple[HostOps, bool]:
     """The sums for each op, and whether its compute ops were merged when it was shrunk."""
     version = facts.get(SHRINK_STAT)
+    if version is None:
+        return join_ops(trace.cores(), cores, modules), False
+    from megascale.summary.device.stored_ops import of_first_format, read_stored_ops
+
     if version in (1, 2):
         message = (
             f"This fixture has format {version}, which keeps no copies between chip and host, no"
@@ -160,18 +163,15 @@ def _ops(
         trace.problems.append(Problem("older_fixture", trace.file, message))
     if version in (2, SHRINK_VERSION):
         return read_stored_ops(trace.file, str(facts.get(SHRUNK_OPS_STAT, ""))), False
-    if version not in (None, 1):
+    if version != 1:
         cause = f"this fixture has format {version}, and this release reads up to {SHRINK_VERSION}"
         raise InputError(trace.file, cause, "Upgrade megascale.", "newer_format")
-    ops = join_ops(trace.cores(), cores, modules)
-    if version is None:
-        return ops, False
     message = (
         "This fixture has format 1, in which all compute was merged into one op, and ICI"
         " collectives have no sizes. Shrink the capture again to keep them."
     )
     trace.problems.append(Problem("merged_compute", trace.file, message))
-    return of_first_format(ops), True
+    return of_first_format(join_ops(trace.cores(), cores, modules)), True
 
 
 def _time_ns(stat: Stat | None) -> int | None:

@@ -29,3 +29,19 @@ def test_floats_of_a_slice_have_nan_for_null(kind, first):
 
 def test_strings_keep_null_apart_from_empty():
     assert arrays.strings(["é", None, "", "a\udc80"]).to_pylist() == ["é", None, "", "a?"]
+
+
+@pytest.mark.parametrize("scanner", ["C", "protobuf"])
+def test_take_agrees_with_arrows_own(monkeypatch, scanner):
+    monkeypatch.setenv("MEGASCALE_SCANNER", scanner)
+    columns = {
+        "text": ["x", "é", None, ""],
+        "whole": [1, None, 3, int(arrays.MISSING)],
+        "real": [0.5, None, np.inf, 2.0],
+        "flag": [True, False, None, True],
+        "list": [["a"], [], None, ["b", "c"]],
+    }
+    whole = pa.table(columns)
+    for table in (whole, whole.slice(1), pa.concat_tables([whole, whole]).slice(2)):
+        for index in (np.array([2, 0, 1, 2]), np.zeros(0, int)):
+            assert arrays.take(table, index).equals(table.take(index))

@@ -12,7 +12,7 @@ import megascale
 import simulator as sim
 from megascale.analysis.memory.by_origin import by_origin
 from megascale.diagnose.advice import without_more_memory
-from megascale.diagnose.findings.finding import _book
+from megascale.diagnose.findings.finding import _files, _parsed
 from megascale.hlo.assignment import Assignment, memory_report
 from megascale.hlo.proto import parse_module
 from simulator.program import load
@@ -150,7 +150,8 @@ def test_every_remedy_that_needs_memory_says_so():
             elif name == "remedy":
                 yield value
 
-    asking = [text for text in remedies(_book()["remedies"]) if needs_memory.search(text)]
+    every = (text for file in _files() for text in remedies(_parsed(file)["remedies"]))
+    asking = [text for text in every if needs_memory.search(text)]
     assert len(asking) > 5
     assert [text for text in asking if needs_memory.search(without_more_memory(text))] == []
 

@@ -1,5 +1,7 @@
 """The loops over texts agree with plain Python, in C and in their twins."""
 
+from decimal import Decimal
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, example, given, settings
@@ -48,6 +50,19 @@ def test_reals_round_as_pythons_do(numbers):
     spelt = [f"{n:{form}}".encode() for n in numbers for form in (".3f", ".17f", ".0f")]
     spelt += [b"1.", b".5", b"-1.25e+2", b"7E-30", b"1191944.8261879999"]
     assert Texts.of_list(spelt).reals().tolist() == [float(text) for text in spelt]
+
+
+def test_a_real_halfway_between_two_doubles_rounds_as_pythons_does():
+    # Each is so near a halfway point that rounding to 64 bits, and then to 53, could go wrong.
+    starts = np.random.default_rng(0).uniform(1e5, 9e5, 500)
+    spelt = [f"{Decimal(x) + Decimal(np.spacing(x)) / 2:.13f}".encode() for x in starts]
+    assert Texts.of_list(spelt).reals().tolist() == [float(text) for text in spelt]
+
+
+def test_only_the_names_of_hlo_text_are_dropped():
+    texts = Texts.of_list([b"%a.1 = f32[2] add(%b_2, %c-3), calls=%d", b"", b"x%", b"%%\xc3\xa9"])
+    expected = [b"% = f32[2] add(%, %), calls=%", b"", b"x%", b"%%\xc3\xa9"]
+    assert texts.without_names().to_list() == expected
 
 
 def test_what_is_no_number_is_unknown():

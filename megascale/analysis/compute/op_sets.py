@@ -1,63 +1,70 @@
 """Add up the ops that differ only in their layer and their number."""
 
 import re
-from collections.abc import Collection, Iterable
-from functools import cache
-from operator import itemgetter
+from collections.abc import Collection, Iterable, Sequence
 
+import numpy as np
 import pyarrow as pa
 
+from megascale._common import arrays
+from megascale._common.arrays import Columns
 from megascale.analysis.compute.ops import Ops, group_of
 from megascale.model.results.base import Row
 from megascale.model.scopes import training_pass
 from megascale.model.tables.like_ops import LIKE_OPS, LIKENESS
-from megascale.model.tables.schema import from_rows
+from megascale.model.tables.schema import from_columns
 
-# Which memory an array lies in differs from layer to layer.
 _MEMORY_SPACE = re.compile(r"S\(\d+\)")
 MOST_LIKE_OPS = 500  # in a result, which may be committed as a baseline
 
 
 def like_ops_table(ops: Ops) -> pa.Table:
-    return from_rows(LIKE_OPS, like_ops(ops.rows))
+    return from_columns(LIKE_OPS, _summed_sets(ops.columns))
 
 
-def like_ops(ops: Iterable[Row], ignored: Collection[str] = ()) -> list[Row]:
+def like_ops(ops: Sequence[Row], ignored: Collection[str] = ()) -> list[Row]:
     """Costliest first. `ops` may be sets already, and `ignored` columns tell no ops apart."""
-    in_step = (op for op in ops if op["name"] and op["per_step_ms"] and op["per_step"])
-    sets = like_sets(in_step, ignored)
-    rows = [dict(zip(LIKENESS, key, strict=True)) | _sums(same) for key, same in sets.items()]
-    return sorted(rows, key=lambda row: -row["per_step_ms"])
+    texts = ("name", "source", *LIKENESS)
+    columns = {name: arrays.objects(op[name] for op in ops) for name in texts}
+    columns |= {name: np.full(len(ops), None) for name in ignored}
+    for name in ("per_step", "per_step_ms", "flops"):
+        columns[name] = np.array([op[name] for op in ops], float)
+    columns["ops"] = np.array([op.get("ops") or 1 for op in ops], np.int64)
+    return arrays.to_rows(_summed_sets(columns))
 
 
-def like_sets(ops: Iterable[Row], ignored: Collection[str] = ()) -> dict[tuple, list[Row]]:
-    """The ops of each set, by its values of LIKENESS."""
-    likeness = itemgetter(*LIKENESS)
-
-    @cache
-    def key_of(texts: tuple[str | None, ...]) -> tuple:
-        kept = [None if c in ignored else text for c, text in zip(LIKENESS, texts, strict=True)]
-        return tuple(text and _MEMORY_SPACE.sub("", text).replace(":}", "}") for text in kept)
-
+def like_sets(ops: Iterable[Row]) -> list[list[Row]]:
+    """The ops of each set."""
     sets: dict[tuple, list[Row]] = {}
     for op in ops:
-        sets.setdefault(key_of(likeness(op)), []).append(op)
-    return sets
+        sets.setdefault(tuple(_in_any_memory(op[name]) for name in LIKENESS), []).append(op)
+    return list(sets.values())
 
 
-def _sums(same: list[Row]) -> Row:
-    costliest = max(same, key=lambda op: op["per_step_ms"])
-    per_step, flops = sum(op["per_step"] for op in same), None
-    if all(op["flops"] is not None for op in same):
-        flops = sum(op["flops"] * op["per_step"] for op in same) / per_step
-    return {
-        "name": costliest["name"],
-        "source": costliest["source"],
-        "ops": sum(op.get("ops") or 1 for op in same),
-        "per_step": per_step,
-        "per_step_ms": sum(op["per_step_ms"] for op in same),
-        "flops": flops,
+def _in_any_memory(text: str | None) -> str | None:
+    """Which memory an array lies in differs from layer to layer, so it tells no ops apart."""
+    return text and _MEMORY_SPACE.sub("", text).replace(":}", "}")
+
+
+def _summed_sets(ops: Columns) -> Columns:
+    """A row for each set of the ops that run in a step, costliest first."""
+    in_step = (abs(ops["per_step_ms"]) > 0) & (abs(ops["per_step"]) > 0) & ops["name"].astype(bool)
+    ops = arrays.select({name: ops[name] for name in LIKE_OPS.names if name in ops}, in_step)
+    exact, of_op = arrays.coded(zip(*(ops[name].tolist() for name in LIKENESS), strict=True))
+    keys, of_exact = arrays.coded(tuple(map(_in_any_memory, texts)) for texts in exact)
+    code = np.array(of_exact, np.int64)[of_op]
+    by_cost = np.lexsort((-ops["per_step_ms"], code))
+    costliest = by_cost[arrays.run_starts(code[by_cost])]
+    per_step, time_ms = (np.bincount(code, ops[name]) for name in ("per_step", "per_step_ms"))
+    sets = {name: arrays.objects(key[i] for key in keys) for i, name in enumerate(LIKENESS)} | {
+        "name": ops["name"][costliest],
+        "source": ops["source"][costliest],
+        "ops": arrays.sums_by(code, ops.get("ops", np.ones(len(code))), len(keys)),
+        "per_step": per_step.astype(float),
+        "per_step_ms": time_ms.astype(float),
+        "flops": np.bincount(code, arrays.as_floats(ops["flops"]) * ops["per_step"]) / per_step,
     }
+    return arrays.select(sets, np.argsort(-time_ms, kind="stable"))
 
 
 def estimated_ops(ops: list[Row], ici: list[Row], dcn: list[Row]) -> list[Row]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from msgspec import Struct
 
 from megascale._common import arrays
-from megascale._common.arrays import MISSING, Array
+from megascale._common.arrays import MISSING, Array, Columns
 from megascale._common.means import ratio
 from megascale.analysis.compute.roofline import (
     CLOCK_MARGIN,
@@ -18,60 +18,46 @@ from megascale.analysis.compute.roofline import (
     type_speedups,
     utilization,
 )
-from megascale.analysis.compute.sums import job_sums
+from megascale.analysis.compute.sums import job_sums, op_keys
 from megascale.analysis.job import Job
 from megascale.model.results.base import Row
 from megascale.model.scopes import kernel_name, scope_group
-from megascale.model.tables.identity import OP
-from megascale.model.tables.like_ops import LIKENESS
 from megascale.model.tables.ops import OPS
 from megascale.model.tables.schema import from_columns
 from megascale.model.tables.summary import STEP_PARTS
 from megascale.model.work import part_of
 
 NO_SCOPE = "(no scope)"
-# Such an op's bytes move while other ops run, so its own time gives no rate.
-_ASYNCHRONOUS = re.compile(r"-(?:start|update|done)\b|^host ")
+_PHASE = re.compile(r"-(?:start|update|done)\b")
 _SHORTEST_TIMED_MS = 0.01  # a shorter op's rate is mostly rounding
-_IN_ROWS = (
-    *("name", *LIKENESS, "source", "per_step", "per_step_ms"),
-    *("flops", "bytes_accessed", "cost_source", "roofline_share"),
-)
 
 
 class Ops(Struct, dict=True):
-    table: pa.Table  # costliest first
+    columns: Columns  # those of OPS, costliest op first. Text is held as Python objects
     utilization: Utilization | None  # None when there is no step
 
     @cached_property
-    def rows(self) -> list[Row]:
-        """The table's _IN_ROWS, made once for all who work op by op. Don't change them."""
-        return list(self.table.select(_IN_ROWS).to_pylist())
+    def table(self) -> pa.Table:
+        return from_columns(OPS, self.columns)
 
-
-def numbers(table: pa.Table, name: str) -> Array:
-    """A numeric column as floats, with NaN for null."""
-    return arrays.floats(table[name])
-
-
-def texts(table: pa.Table, name: str) -> Array:
-    return np.array(table[name].to_pylist(), object)
+    def rows(self, chosen: Array, *more: str) -> list[Row]:
+        """The chosen ops that take time in a step. `more` are columns besides the usual ones."""
+        own = np.flatnonzero(chosen & (abs(self.columns["per_step_ms"]) > 0))
+        names = ("name", "scope_group", "source", "per_step_ms", *more)
+        return arrays.to_rows({name: self.columns[name][own] for name in names})
 
 
 def measure_ops(job: Job) -> Ops:
     catalog, sums = job_sums(job)
-    name, category, work = (texts(catalog, column) for column in ("name", "category", "work"))
-    part = np.array([part_of(each) for each in work], object)
+    name, category, work = (catalog[column] for column in ("name", "category", "work"))
+    part = arrays.mapped(part_of, work)
     _fit_to_step(job, part, sums["per_step_ms"])
     flops, accessed, hbm_bytes = (
-        numbers(catalog, c) for c in ("flops", "bytes_accessed", "hbm_bytes")
+        catalog[cost].astype(float) for cost in ("flops", "bytes_accessed", "hbm_bytes")
     )
     mean_ms = ratio(sums["total_ms"], sums["occurrences"])
-    timed = np.array(
-        [not _ASYNCHRONOUS.search(f"{c} {n}") for c, n in zip(category, name, strict=True)]
-    )
     speedups = type_speedups(job)
-    speedup = np.array([speedups.get(each, 1.0) for each in texts(catalog, "flops_type")])
+    speedup = np.array([speedups.get(each, 1.0) for each in catalog["flops_type"]])
     matmuls = (work == "matmul") & (mean_ms > _SHORTEST_TIMED_MS) & np.isfinite(flops)
     peaks = find_peaks(job, ratio(flops / speedup, mean_ms)[matmuls].max(initial=0) / 1e9)
     at_peak = mean_ms * peaks.tflop_per_s * 1e9  # the bf16 FLOPs that fit in each op's time
@@ -79,49 +65,54 @@ def measure_ops(job: Job) -> Ops:
     for faster in sorted(speedups.values()):
         speedup[matmuls & (flops > at_peak * speedup * CLOCK_MARGIN) & (speedup < faster)] = faster
     # We cost a known kernel as if its input were full. If it ran faster than that, it was not.
-    cost_source = texts(catalog, "cost_source")
+    cost_source = catalog["cost_source"].copy()
     overcounted = (cost_source == "operands") & (flops > at_peak * speedup * CLOCK_MARGIN)
     flops[overcounted] = accessed[overcounted] = hbm_bytes[overcounted] = np.nan
     cost_source[overcounted] = None
     scope, source = _origins(job, catalog)
+    kernel, is_kernel = np.full(len(name), None), work == "kernel"
+    kernel[is_kernel] = arrays.mapped(kernel_name, name[is_kernel], scope[is_kernel])
+    timed_ms = np.where(_is_asynchronous(category, name), np.nan, mean_ms)
     columns = {
-        **{column: catalog[column] for column in catalog.column_names},
+        **catalog,
         **sums,
-        **rates(flops, speedup, hbm_bytes, np.where(timed, mean_ms, np.nan), peaks),
-        "part": arrays.strings(part.tolist()),
-        "pass": arrays.strings(_passes(texts(catalog, "pass"), scope).tolist()),
-        "scope": arrays.strings(scope.tolist()),
-        "source": arrays.strings(source.tolist()),
-        "scope_group": arrays.strings([*map(group_of, scope, category)]),
-        "kernel": arrays.strings(
-            [
-                kernel_name(n, s) if w == "kernel" else None
-                for n, s, w in zip(name, scope, work, strict=True)
-            ]
-        ),
-        "cost_source": arrays.strings(cost_source.tolist()),
+        **rates(flops, speedup, hbm_bytes, timed_ms, peaks),
+        "part": part,
+        "pass": _passes(catalog["pass"], scope),
+        "scope": scope,
+        "source": source,
+        "scope_group": arrays.mapped(group_of, scope, category),
+        "kernel": kernel,
+        "cost_source": cost_source,
         "mean_ms": mean_ms,
         "flops": _whole(flops),
         "bytes_accessed": _whole(accessed),
         "hbm_bytes": _whole(hbm_bytes),
     }
-    table = arrays.sorted_by(from_columns(OPS, columns), sums["total_ms"])
+    order = np.argsort(-sums["total_ms"], kind="stable")
+    columns = {column: columns[column][order] for column in OPS.names}
     if not job.step:
-        return Ops(table, None)
+        return Ops(columns, None)
     costs = sums | {
         # A kernel's author states its cost, and real ones state several times what a chip can do.
-        "flops": _at_most(flops, work == "kernel", at_peak * speedup),
+        "flops": _at_most(flops, is_kernel, at_peak * speedup),
         "speedup": speedup,
-        "hbm_bytes": _at_most(hbm_bytes, work == "kernel", mean_ms * peaks.hbm_gb_per_s * 1e6),
+        "hbm_bytes": _at_most(hbm_bytes, is_kernel, mean_ms * peaks.hbm_gb_per_s * 1e6),
         "is_compute": part == "compute",
         "lacks_cost": lacks_cost(part, work, flops),
     }
-    return Ops(table, utilization(costs, job.step.step_ms, peaks))
+    return Ops(columns, utilization(costs, job.step.step_ms, peaks))
 
 
 def group_of(scope: str | None, category: str) -> str:
     """An op's `scope_group`."""
     return scope_group(scope or "") or f"{NO_SCOPE} {category}"
+
+
+def _is_asynchronous(category: Array, name: Array) -> Array:
+    """Such an op's bytes move while other ops run, so its own time gives no rate."""
+    by_category = arrays.mapped(lambda c: c.startswith("host ") or _PHASE.search(c), category)
+    return by_category.astype(bool) | arrays.objects(map(_PHASE.search, name)).astype(bool)
 
 
 def _at_most(cost: Array, chosen: Array, limit: Array) -> Array:
@@ -143,24 +134,24 @@ def _fit_to_step(job: Job, part: Array, per_step_ms: Array) -> None:
             per_step_ms[part == name] *= getattr(job.step, f"{name}_ms") / total_ms
 
 
-def _origins(job: Job, catalog: pa.Table) -> tuple[Array, Array]:
+def _origins(job: Job, catalog: Columns) -> tuple[Array, Array]:
     """Each op's scope and source. A collective's op that has none takes its collective's."""
-    scope, source = texts(catalog, "scope"), texts(catalog, "source")
+    scope, source = catalog["scope"].copy(), catalog["source"].copy()
     ici_ops = {id(host.op_catalog): host.ici_ops for host in job.hosts}
     by_op = {op.key: op for ops in ici_ops.values() for op in ops} | {
         (c.module, c.program_id, name): c
         for c in job.collectives
         for name in (c.send_op, c.recv_op)
     }
-    for row, key in enumerate(zip(*(catalog[field.name].to_pylist() for field in OP), strict=True)):
-        if not scope[row] and key in by_op:
+    for row, key in enumerate(op_keys(catalog)):
+        if key in by_op and not scope[row]:
             scope[row], source[row] = by_op[key].scope or None, by_op[key].source or None
     return scope, source
 
 
 def _passes(found: Array, scope: Array) -> Array:
     """In a capture with no gradient, as in serving, all of the model is a forward pass."""
-    if np.isin(found, ("forward", "backward")).any():
+    if "forward" in found or "backward" in found:
         return found
     return np.where((found == "other") & scope.astype(bool), "forward", found)
 

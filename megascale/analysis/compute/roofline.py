@@ -1,7 +1,5 @@
 """Hold achieved FLOP and HBM rates against the chip's peaks."""
 
-from typing import Any
-
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,7 +11,7 @@ from megascale.analysis.job import Job
 from megascale.model.hardware import Chip, find_chip
 from megascale.model.results.hardware import Utilization
 
-_BOUNDS = ("compute", "hbm")
+_BOUNDS = arrays.objects(("compute", "hbm", None))
 CLOCK_MARGIN = 1.05  # a chip's clock may run a little above the one that its peak assumes
 
 
@@ -54,9 +52,7 @@ def find_peaks(job: Job, best_matmul_tflop_per_s: float) -> Peaks:
     return stated
 
 
-def rates(
-    flops: Array, speedup: Array, hbm_bytes: Array, time_ms: Array, peaks: Peaks
-) -> dict[str, Any]:
+def rates(flops: Array, speedup: Array, hbm_bytes: Array, time_ms: Array, peaks: Peaks) -> Columns:
     """The roofline's columns. NaN is unknown. `speedup` raises the peak for a narrow type."""
     tflop_per_s, hbm_gb_per_s = ratio(flops, time_ms) / 1e9, ratio(hbm_bytes, time_ms) / 1e6
     shares = np.stack(
@@ -69,7 +65,7 @@ def rates(
         "flops_utilization": shares[0],
         "hbm_utilization": shares[1],
         "roofline_share": larger,
-        "bound_by": arrays.labels(_BOUNDS, np.where(larger > 0, shares.argmax(axis=0), -1)),
+        "bound_by": _BOUNDS[np.where(larger > 0, shares.argmax(axis=0), -1)],
     }
 
 
@@ -99,7 +95,7 @@ def utilization(ops: Columns, step_ms: float, peaks: Peaks) -> Utilization:
         hbm_gb_per_s=_known(found["hbm_gb_per_s"][0]),
         flops_utilization=_known(found["flops_utilization"][0]),
         hbm_utilization=_known(found["hbm_utilization"][0]),
-        bound_by=found["bound_by"][0].as_py() if lead * step_ms > unknown_ms else None,
+        bound_by=found["bound_by"][0] if lead * step_ms > unknown_ms else None,
         unknown_cost_share=float(unknown_ms / compute_ms) if compute_ms else 0.0,
     )
 

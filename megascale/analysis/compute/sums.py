@@ -1,24 +1,24 @@
 """Add up the hosts' sums for each op, over the whole capture and for one step."""
 
+from collections.abc import Iterator
+
 import numpy as np
-import pyarrow as pa
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
 from megascale.analysis.job import Job
 from megascale.model import intervals
-from megascale.model.op_catalog import decode_catalog
+from megascale.model.op_catalog import catalog_columns
 from megascale.model.tables.identity import OP
 
 
-def job_sums(job: Job) -> tuple[pa.Table, Columns]:
+def job_sums(job: Job) -> tuple[Columns, Columns]:
     """The catalog of every op that any host ran, and each op's sums as means over cores."""
     catalog, places = _join_catalogs([host.op_catalog for host in job.hosts])
-    program_codes: dict[tuple, int] = {}
-    keys = zip(catalog["module"].to_pylist(), catalog["program_id"].to_pylist(), strict=True)
-    program = np.array([program_codes.setdefault(key, len(program_codes)) for key in keys])
+    programs, of_op = arrays.coded(zip(catalog["module"], catalog["program_id"], strict=True))
+    program_codes, program = {key: code for code, key in enumerate(programs)}, np.array(of_op)
     names = ("occurrences", "self_ps", "per_step", "per_step_ps")
-    sums = {name: np.zeros(catalog.num_rows) for name in names}
+    sums = {name: np.zeros(len(program)) for name in names}
     for index, host in enumerate(job.hosts):
         own, place = host.tables["ops"], places[host.op_catalog]
         codes = np.array(
@@ -40,17 +40,21 @@ def job_sums(job: Job) -> tuple[pa.Table, Columns]:
     }
 
 
-def _join_catalogs(texts: list[str]) -> tuple[pa.Table, dict[str, Array]]:
+def op_keys(ops: Columns) -> Iterator[tuple]:
+    """What tells each op from all others: its module, its program's id and its name."""
+    return zip(*(ops[field.name].tolist() for field in OP), strict=True)
+
+
+def _join_catalogs(texts: list[str]) -> tuple[Columns, dict[str, Array]]:
     """One catalog, and for each distinct text the place of its ops in it."""
     rows: dict[tuple, int] = {}
     parts, places = [], {}
     for text in dict.fromkeys(texts):
-        catalog, known = decode_catalog(text), len(rows)
-        keys = zip(*(catalog[field.name].to_pylist() for field in OP), strict=True)
-        places[text] = np.array([rows.setdefault(key, len(rows)) for key in keys], np.int64)
+        catalog, known = catalog_columns(text), len(rows)
+        places[text] = np.array([rows.setdefault(key, len(rows)) for key in op_keys(catalog)], int)
         distinct, first = np.unique(places[text], return_index=True)
-        parts.append(arrays.take(catalog, first[distinct >= known]))
-    return pa.concat_tables(parts).combine_chunks(), places
+        parts.append(arrays.select(catalog, first[distinct >= known]))
+    return arrays.concat(parts), places
 
 
 def _runs_per_step(job: Job, host: int, has_ops: Array) -> Array:

@@ -9,19 +9,19 @@ import pyarrow as pa
 
 from megascale._common.errors import InputError
 from megascale.analysis.compute.ops import Ops
+from megascale.analysis.compute.sums import op_keys
 from megascale.analysis.explain import inside, names
 from megascale.analysis.explain.graph import Graph, ModuleGraph, TracedGraph
 from megascale.analysis.explain.instruction import describe, relaid_weights
 from megascale.analysis.job import Job
 from megascale.model.call_stacks import parse_stack
 from megascale.model.collective import Program
-from megascale.model.op_catalog import decode_catalog
+from megascale.model.op_catalog import catalog_columns
 from megascale.model.op_detail import ProgramDetail
 from megascale.model.results.hardware import CaptureFacts
 from megascale.model.results.op_explanation import OpExplanation, Place
 from megascale.model.scopes import kernel_family
 from megascale.model.summary import HostSummary
-from megascale.model.tables.identity import OP
 from megascale.summary.device.detail import HostDetail
 from megascale.summary.device.fragment import fragment_module
 
@@ -153,8 +153,7 @@ class OpExplainer:
     def _catalog_rows(self) -> dict[str, dict[Key, int]]:
         found = {}
         for text in dict.fromkeys(host.op_catalog for host in self._job.hosts):
-            rows = decode_catalog(text).select([field.name for field in OP]).to_pylist()
-            found[text] = {_key(row): place for place, row in enumerate(rows)}
+            found[text] = {key: row for row, key in enumerate(op_keys(catalog_columns(text)))}
         return found
 
     def _places(self, op: Row) -> Iterator[Place]:

@@ -6,12 +6,12 @@ from statistics import median
 import numpy as np
 import pyarrow as pa
 
+from megascale.analysis.compute.sums import op_keys
 from megascale.analysis.job import Job
-from megascale.model.op_catalog import decode_catalog
+from megascale.model.op_catalog import catalog_columns
 from megascale.model.results.base import Row
 from megascale.model.results.host_explanation import Figure, HostExplanation, ScopeExcess
 from megascale.model.results.profile import ProfileResult
-from megascale.model.tables.identity import OP
 from megascale.model.tables.steps import HOSTS
 
 _LEAST_EXCESS = 0.002  # of the step
@@ -76,8 +76,7 @@ def _scopes(job: Job, ops: pa.Table, host: str) -> list[ScopeExcess]:
     groups: dict[tuple[str, str], int] = {}
     by_catalog = {}
     for text in dict.fromkeys(each.op_catalog for each in job.hosts):
-        keys = decode_catalog(text).select([field.name for field in OP]).to_pylist()
-        own = [rows[tuple(key.values())] for key in keys]
+        own = [rows[key] for key in op_keys(catalog_columns(text))]
         codes = [groups.setdefault((r["scope_group"], r["part"]), len(groups)) for r in own]
         by_catalog[text] = np.array(codes), np.array([r["per_step"] or 0 for r in own])
     times_ms = np.zeros((len(job.hosts), len(groups)))

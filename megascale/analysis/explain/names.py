@@ -125,7 +125,7 @@ def as_group(match: Match) -> tuple[Group | None, list[Member]]:
         return None, []
     members = [
         convert(first | _sums([first, *rest]) | {"example": first["name"]}, Member)
-        for first, *rest in like_sets(match.rows).values()
+        for first, *rest in like_sets(match.rows)
     ]
     members.sort(key=lambda member: (-(member.per_step_ms or 0), -(member.total_ms or 0)))
     return Group(match.kind, match.name, **_sums(match.rows)), members

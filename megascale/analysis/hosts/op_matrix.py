@@ -1,14 +1,13 @@
 """Each core's time in each compute op, lined up so that cores can be compared op by op."""
 
 import numpy as np
-import pyarrow as pa
 from msgspec import Struct
 
 from megascale._common import arrays
-from megascale._common.arrays import Array
+from megascale._common.arrays import Array, Columns
 from megascale.analysis.job import Job
 from megascale.analysis.steps.parts import Core
-from megascale.model.op_catalog import decode_catalog
+from megascale.model.op_catalog import catalog_columns
 
 _SLOWED_SHARE = 2 / 3  # of a chip's compute time must be in ops that are slower
 
@@ -53,7 +52,7 @@ def op_times(job: Job, cores: list[Core]) -> OpTimes:
     columns: dict[int, Array] = {}
     for text, rows in by_catalog.items():
         ops = arrays.distinct(np.concatenate([tables[row]["op"] for row in rows]))
-        described = arrays.take(decode_catalog(text), ops)
+        described = arrays.select(catalog_columns(text), ops)
         places = np.array([keys.setdefault(key, len(keys)) for key in _keys(job, described)], int)
         columns |= {row: places[np.searchsorted(ops, tables[row]["op"])] for row in rows}
     total_ps, occurrences = np.zeros((2, len(cores), len(keys)), np.float32)
@@ -67,7 +66,7 @@ def op_times(job: Job, cores: list[Core]) -> OpTimes:
     return OpTimes([name for name, *_ in keys], total_ps, occurrences)
 
 
-def _keys(job: Job, ops: pa.Table) -> list[tuple]:
+def _keys(job: Job, ops: Columns) -> list[tuple]:
     """What makes an op the same on two hosts.
 
     Slices may have their own ids for one program, so the id counts only if a core ran several.
@@ -75,4 +74,4 @@ def _keys(job: Job, ops: pa.Table) -> list[tuple]:
     names = ["name", "module", "flops", "bytes_accessed"]
     if job.regular.whole_runs["compilation"].any():
         names.append("program_id")
-    return list(zip(*(ops[name].to_pylist() for name in names), strict=True))
+    return list(zip(*(ops[name].tolist() for name in names), strict=True))

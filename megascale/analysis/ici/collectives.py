@@ -2,25 +2,24 @@
 
 import numpy as np
 import pyarrow as pa
-from msgspec.structs import asdict
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
 from megascale._common.means import ratio
-from megascale.analysis.compute.ops import numbers
 from megascale.analysis.compute.roofline import job_chip
+from megascale.analysis.compute.sums import op_keys
 from megascale.analysis.job import Job
 from megascale.analysis.job.grouping import place_columns, row_keys
 from megascale.model.hardware import Chip
 from megascale.model.summary import IciOp
-from megascale.model.tables.identity import OP, grouped
+from megascale.model.tables.identity import grouped
 from megascale.model.tables.ops import ICI
-from megascale.model.tables.schema import from_columns, from_rows
+from megascale.model.tables.schema import from_columns
 
 _SUMMED = ("occurrences", "total_ps", "whole", "exposed_ps", "in_flight_ps")
 
 
-def ici_table(job: Job, all_ops: pa.Table, by: str = "collective") -> pa.Table:
+def ici_table(job: Job, all_ops: Columns, by: str = "collective") -> pa.Table:
     """`all_ops` is the table of every op, which knows each one's time in a step."""
     ops, totals = _job_totals(job)
     start = _start_ops(ops)
@@ -42,11 +41,11 @@ def ici_table(job: Job, all_ops: pa.Table, by: str = "collective") -> pa.Table:
     achieved = ratio(sent, in_flight_ms - np.nan_to_num(late_ms)) / 1e6
     chip = job_chip(job)
     link = np.array([_link_gb_per_s(op, chip) for op in ops], float)[code]
-    described = arrays.take(_described(ops), code)
+    described = arrays.select(_described(ops), code)
     total_ms = sums["total_ps"] / cores / 1e9
     columns = {
         **place_columns(job.names, places),
-        **{name: described[name] for name in described.column_names},
+        **described,
         **_in_a_step(ops, all_ops, code, row, ratio(sums["total_ps"], sums["occurrences"])),
         "occurrences": sums["occurrences"].astype(np.int64)
         if by == "core"
@@ -99,14 +98,13 @@ def _least_exposed_ms(totals: Columns, size: int) -> Array:
 
 
 def _in_a_step(
-    ops: list[IciOp], all_ops: pa.Table, code: Array, row: Array, mean_ps: Array
+    ops: list[IciOp], all_ops: Columns, code: Array, row: Array, mean_ps: Array
 ) -> Columns:
     """Each row's count and time in a step. A host's or core's time follows its own mean."""
-    keys = zip(*(all_ops[field.name].to_pylist() for field in OP), strict=True)
-    number = {key: place for place, key in enumerate(keys)}
+    number = {key: place for place, key in enumerate(op_keys(all_ops))}
     place = np.array([number.get(op.key, -1) for op in ops], np.int64)[code]
     per_step, per_step_ms = (
-        np.append(numbers(all_ops, name), np.nan)[place] for name in ("per_step", "per_step_ms")
+        np.append(all_ops[name], np.nan)[place] for name in ("per_step", "per_step_ms")
     )
     cores = np.bincount(row, minlength=len(code))
     overall_ps = ratio(np.bincount(code, mean_ps * cores), np.bincount(code, cores))[code]
@@ -124,14 +122,16 @@ def _link_gb_per_s(op: IciOp, chip: Chip | None) -> float | None:
     return min(peers, 2 * chip.torus_axes) * chip.ici_link_bytes_per_s / 1e9
 
 
-def _described(ops: list[IciOp]) -> pa.Table:
-    rows = [
-        {name: value or None for name, value in asdict(op).items()}
-        | {"collective": op.start_op, "bytes": op.array_bytes, "wire_bytes": op.bytes}
-        for op in ops
-    ]
+def _described(ops: list[IciOp]) -> Columns:
+    def column(field: str) -> Array:
+        return arrays.objects(getattr(op, field) or None for op in ops)
+
     names = (
-        *("module", "program_id", "name", "kind", "collective", "phase", "form"),
-        *("bytes", "wire_bytes", "group_size", "shape", "scope", "source"),
+        *("module", "program_id", "name", "kind", "phase", "form"),
+        *("group_size", "shape", "scope", "source"),
     )
-    return from_rows(pa.schema([ICI.field(name) for name in names]), rows)
+    return {name: column(name) for name in names} | {
+        "collective": column("start_op"),
+        "bytes": arrays.objects(op.array_bytes for op in ops),
+        "wire_bytes": arrays.objects(op.bytes for op in ops),
+    }

@@ -1,12 +1,12 @@
 """Add up a `buffers` table, of a capture or of a dump, by where its arrays come from."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from megascale._common.patterns import lazy_pattern
 from megascale.model.results.base import Row
 
-_LAST_KEYS = re.compile(r"(?<=\])(?:\[[^][]*\]|\.\w+)+$")  # of a pytree's path, after its first
+_LAST_KEYS = lazy_pattern(r"(?<=\])(?:\[[^][]*\]|\.\w+)+$")  # of a pytree's path, after its first
 
 
 class Origin(NamedTuple):

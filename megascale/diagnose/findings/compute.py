@@ -5,6 +5,7 @@ from typing import Any
 
 from megascale._common.text import count
 from megascale._common.units import listing, ms, number, percent, size
+from megascale.analysis.compute.ops import Ops
 from megascale.diagnose.findings.finding import Finding, finding
 from megascale.diagnose.in_slice import InSlice
 from megascale.diagnose.thresholds import MATERIAL, WORTH_NAMING
@@ -18,13 +19,11 @@ _DOMINANT = 0.2  # of the step, for one kernel
 
 
 def find(inside: InSlice, step: Step) -> Iterator[Finding]:
-    rows = [row for row in inside.ops.rows if row["per_step_ms"]]
-    compute = [row for row in rows if row["part"] == "compute"]
     for rule in (_rematerialization, _copies, _sparse_core_waits, _slow_matmuls):
-        if (found := rule(compute)) and (found.cost_ms or 0) >= MATERIAL * step.step_ms:
+        if (found := rule(inside.ops)) and (found.cost_ms or 0) >= MATERIAL * step.step_ms:
             yield found
-    yield from _dominant_kernel(compute, step)
-    yield from _host_transfers(inside, rows, step)
+    yield from _dominant_kernel(inside.ops, step)
+    yield from _host_transfers(inside, step)
 
 
 def time_ms(rows: Sequence[Row]) -> float:
@@ -47,8 +46,8 @@ def where(rows: Sequence[Row]) -> str:
     return f"The most is in {listing(named)}; see {worst['name']}{line}."
 
 
-def _rematerialization(compute: list[Row]) -> Finding | None:
-    rows = [row for row in compute if row["pass"] == "remat"]
+def _rematerialization(ops: Ops) -> Finding | None:
+    rows = ops.rows((ops.columns["part"] == "compute") & (ops.columns["pass"] == "remat"))
     if not rows:
         return None
     said = f"Recomputing values instead of keeping them takes {ms(time_ms(rows))} a step."
@@ -57,8 +56,8 @@ def _rematerialization(compute: list[Row]) -> Finding | None:
     return finding("rematerialization", time_ms(rows), f"{said} {where(rows)}", variant=variant)
 
 
-def _copies(compute: list[Row]) -> Finding | None:
-    rows = [row for row in compute if row["work"] == "copy"]
+def _copies(ops: Ops) -> Finding | None:
+    rows = ops.rows(ops.columns["work"] == "copy")
     if not rows:
         return None
     said = (
@@ -67,20 +66,17 @@ def _copies(compute: list[Row]) -> Finding | None:
     return finding("copies", time_ms(rows), f"{said} {where(rows)}")
 
 
-def _sparse_core_waits(compute: list[Row]) -> Finding | None:
-    rows = [row for row in compute if row["work"] == "sparse_core"]
+def _sparse_core_waits(ops: Ops) -> Finding | None:
+    rows = ops.rows(ops.columns["work"] == "sparse_core")
     if not rows:
         return None
     said = f"The core waits {ms(time_ms(rows))} a step for work that it gave to the SparseCores."
     return finding("sparse_core_waits", time_ms(rows), f"{said} {where(rows)}")
 
 
-def _slow_matmuls(compute: list[Row]) -> Finding | None:
-    rows = [
-        row
-        for row in compute
-        if row["work"] == "matmul" and 0 < (row["roofline_share"] or 0) < _FAR_BELOW
-    ]
+def _slow_matmuls(ops: Ops) -> Finding | None:
+    work, share = ops.columns["work"], ops.columns["roofline_share"]
+    rows = ops.rows((work == "matmul") & (share > 0) & (share < _FAR_BELOW), "roofline_share")
     if not rows:
         return None
     at_roofline_ms = sum(row["per_step_ms"] * row["roofline_share"] for row in rows)
@@ -93,12 +89,12 @@ def _slow_matmuls(compute: list[Row]) -> Finding | None:
     return finding("slow_matmuls", saved_ms, f"{said} {where(rows)}")
 
 
-def _dominant_kernel(compute: list[Row], step: Step) -> Iterator[Finding]:
+def _dominant_kernel(ops: Ops, step: Step) -> Iterator[Finding]:
     # One kernel is called from many scopes, and its name may end in its block sizes.
     kernels: dict[str, list[Row]] = {}
-    for row in compute:
-        if row["work"] == "kernel":
-            kernels.setdefault(kernel_family(row["kernel"]), []).append(row)
+    costs = ("per_step", "flops", "cost_source", "roofline_share")
+    for row in ops.rows(ops.columns["work"] == "kernel", "kernel", *costs):
+        kernels.setdefault(kernel_family(row["kernel"]), []).append(row)
     for family, rows in kernels.items():
         if time_ms(rows) < _DOMINANT * step.step_ms:
             continue
@@ -125,11 +121,12 @@ def _dominant_kernel(compute: list[Row], step: Step) -> Iterator[Finding]:
         yield finding("dominant_kernel", time_ms(rows), f"{said} See {worst['name']}.")
 
 
-def _host_transfers(inside: InSlice, rows: list[Row], step: Step) -> Iterator[Finding]:
+def _host_transfers(inside: InSlice, step: Step) -> Iterator[Finding]:
     # A callback may run on one core of a slice while the others wait, so take the worst core.
-    job = inside.job
+    job, ops = inside.job, inside.ops
     worst_ms = max(job.core_steps(*c)["host_transfer_ps"].mean() for c in job.stepping_cores) / 1e9
-    every = [row for row in rows if row["part"] == "host_transfer"]
+    details = ("work", "category", "per_step", "bytes_accessed")
+    every = ops.rows(ops.columns["part"] == "host_transfer", *details)
     for work in ("offload", "callback"):
         own = [row for row in every if row["work"] == work]
         cost_ms = worst_ms * time_ms(own) / time_ms(every) if own else 0

@@ -11,13 +11,18 @@ from megascale.model.results.findings import Finding
 
 
 @cache
-def _book() -> dict[str, Any]:
-    """Every file of remedies, as one."""
-    book: dict[str, Any] = {"sources": {}, "remedies": {}}
-    for file in sorted((Path(__file__).parents[1] / "remedies").glob("*.toml")):
-        for section, entries in tomllib.loads(file.read_text("utf-8")).items():
-            book[section] |= entries
-    return book
+def _files() -> list[str]:
+    files = sorted((Path(__file__).parents[1] / "remedies").glob("*.toml"))
+    return [file.read_text("utf-8") for file in files]
+
+
+_parsed = cache(tomllib.loads)
+
+
+@cache
+def _book(kind: str | None) -> dict[str, Any] | None:
+    """The file of remedies that has this kind. Parsing all of them would take 5 ms."""
+    return next((_parsed(text) for text in _files() if f"[remedies.{kind}]" in text), None)
 
 
 def finding(
@@ -29,10 +34,12 @@ def finding(
     variant: str | None = None,
 ) -> Finding:
     """`variant` picks a narrower remedy where there is one: a cause, or a transfer type."""
-    remedies = _book()["remedies"]
-    entry = remedies.get(variant) or remedies[kind] | remedies[kind].get(variant or "", {})
+    name = variant if variant and _book(variant) else kind
+    if not (book := _book(name)):
+        raise KeyError(f"{kind} has no remedy")
+    entry = book["remedies"][name] | book["remedies"][name].get(variant or "", {})
     cost = None if cost_ms is None else float(cost_ms)
-    source = _book()["sources"][entry["source"]]
+    source = book["sources"][entry["source"]]
     return Finding(
         kind,
         list(hosts),

@@ -1,12 +1,12 @@
 """The finding `launch_gap`: the host code that keeps the devices waiting, and its remedy."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 from msgspec.structs import replace
 
+from megascale._common.patterns import lazy_pattern
 from megascale._common.units import listing, ms, percent
 from megascale.analysis.gaps.culprits import Culprit, culprits, phrase
 from megascale.analysis.gaps.idle import StepIdle, step_idle
@@ -25,9 +25,11 @@ from megascale.model.results.findings import Finding
 from megascale.model.results.steps import Step
 
 _WORTH_NAMING = 0.15  # of the gap
-_READS_INPUT = re.compile(r"(?i)batch|(?<![a-z])(?:load|data|input|fetch|next|iter)")
-_BLOCKS = re.compile(r"^\$(?:threading|queue|connection)\.py:\d+ (?:wait|get|join|recv)$| acquire$")
-_SAVES = re.compile(r"(?i)checkpoint|ckpt|save")
+_READS_INPUT = lazy_pattern(r"(?i)batch|(?<![a-z])(?:load|data|input|fetch|next|iter)")
+_BLOCKS = lazy_pattern(
+    r"^\$(?:threading|queue|connection)\.py:\d+ (?:wait|get|join|recv)$| acquire$"
+)
+_SAVES = lazy_pattern(r"(?i)checkpoint|ckpt|save")
 
 
 def find(job: Job, step: Step) -> Iterator[Finding]:

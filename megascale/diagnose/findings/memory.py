@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from megascale._common.units import listing, ms, percent, size
 from megascale.analysis.memory.by_origin import by_origin
 from megascale.diagnose.findings.compute import time_ms, where
@@ -23,8 +25,8 @@ def find(measured: Measurements) -> Iterator[Finding]:
     if origins:
         named = [f"{str(each.name).rpartition('/')[2]} ({size(each.bytes)})" for each in origins]
         said += f" The most is from {listing(named)}."
-    ops = measured.in_slice.ops.table.to_pylist()
-    if recomputed := [row for row in ops if row["per_step_ms"] and ".remat" in row["name"]]:
+    ops = measured.in_slice.ops
+    if recomputed := ops.rows(np.array([".remat" in name for name in ops.columns["name"]], bool)):
         said += (
             f" To make it fit, the compiler recomputes values for {ms(time_ms(recomputed))} a step."
             f" {where(recomputed)}"

@@ -53,9 +53,16 @@ def public(name: str, about: str, fields: Sequence[pa.Field]) -> pa.Schema:
 
 def from_columns(schema: pa.Schema, columns: Mapping[str, Array | pa.Array]) -> pa.Table:
     """The schema's columns, in its order. Arrow raises if one is missing or of another type."""
-    table = arrays.table({name: columns[name] for name in schema.names})
+    table = arrays.table({field.name: _typed(field, columns[field.name]) for field in schema})
     bare = pa.schema([field.remove_metadata() for field in schema])  # meanings clutter a print
     return pa.Table.from_batches(table.to_batches(), bare)
+
+
+def _typed(field: pa.Field, column: Array | pa.Array) -> Array | pa.Array:
+    """A column of Python objects can't tell its own type."""
+    if isinstance(column, np.ndarray) and column.dtype == object:
+        return arrays.column(column.tolist(), _NUMPY_TYPES[field.type])
+    return column
 
 
 def from_rows(schema: pa.Schema, rows: Sequence[Mapping[str, Any]]) -> pa.Table:

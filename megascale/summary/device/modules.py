@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 
-from megascale.hlo import proto
 from megascale.hlo.dcn import Rendezvous, dcn_collectives
 from megascale.hlo.ici import IciMatch, ici_collective
 from megascale.hlo.model import Computation, Instruction, Module
@@ -82,7 +81,9 @@ class _Proto:
 
 @lru_cache(maxsize=8)
 def _parse(data: _Proto) -> ModuleFacts | None:
-    module = proto.parse_module(data.data)
+    from megascale.hlo.proto import parse_module  # a JSON trace has no module
+
+    module = parse_module(data.data)
     data.data = b""
     return ModuleFacts(module) if module else None
 

@@ -1,6 +1,5 @@
 """What one run of an op costs, from the compiler's figures in the profile."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
@@ -30,7 +29,6 @@ class Cost(NamedTuple):
     flops_type: str | None = None
 
 
-@lru_cache(maxsize=4096)  # every layer has the same ops
 def recorded_cost(
     category: str, shapes: Signature, figures: tuple[int, int, int], breakdown: bytes
 ) -> Cost:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from megascale._common import arrays
 from megascale._common.arrays import Array
+from megascale._common.patterns import lazy_pattern
 from megascale.hlo.dcn import dcn_collectives, is_megascale
 from megascale.hlo.ici import IciMatch, by_opcode, ici_collective
 from megascale.hlo.model import TRANSFER_OPCODES, Instruction
@@ -22,7 +23,7 @@ from megascale.summary.device.modules import ModuleFacts, Modules
 
 DCN, HOST_TRANSFER, ICI, COMPUTE = range(4)  # where ops overlap, the first of these has the time
 
-_PLAIN_CATEGORY = re.compile(
+_PLAIN_CATEGORY = lazy_pattern(
     r"(?:loop|convolution|output|input) fusion|data formatting|non-fusion elementwise"
     r"|copy-(?:start|done)|broadcast|convolution|while|conditional|custom-call"
 )
@@ -32,8 +33,8 @@ _WORTH_PARSING = (
 )
 _HOST_MEMORY = "S(5)"  # in an array's layout
 _HOST_CATEGORY = r"^(?:host |infeed|outfeed)"
-_FIRST_OPERAND = re.compile(r" fusion\((\w+\[[^\]]*\])")
-_BARE_TRANSFER = re.compile(r"(send-done|recv-done|send|recv)(?:\.\d+)?")
+_FIRST_OPERAND = lazy_pattern(r" fusion\((\w+\[[^\]]*\])")
+_BARE_TRANSFER = lazy_pattern(r"(send-done|recv-done|send|recv)(?:\.\d+)?")
 
 
 def candidates(metadata: dict[str, Values]) -> Array:

@@ -1,17 +1,16 @@
 """The shapes in an op's HLO text, found without parsing all of it."""
 
-import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from megascale._common.patterns import lazy_pattern
 from megascale.hlo.shapes import size_bytes
+from megascale.hlo.text import OPCODE, OPERANDS_END
 
-_ARRAY = re.compile(r"\b([a-z]\w*+\[[^\[\]]*+\])(\{[^{}]*+\})?")
-_OPCODE = re.compile(r" [a-z][a-z0-9-]*+\(")
-_OPERANDS_END = re.compile(r"\), [a-z_]++=")
-_NAME = re.compile(r"%[^\s,]++")
-_UPDATE = re.compile(r"\.update\b.*")
-_INDEX_COMMENT = re.compile(r"/\*index=\d++\*/")
+_ARRAY = lazy_pattern(r"\b([a-z]\w*+\[[^\[\]]*+\])(\{[^{}]*+\})?")
+_NAME = lazy_pattern(r"%[^\s,]++")
+_UPDATE = lazy_pattern(r"\.update\b.*")
+_INDEX_COMMENT = lazy_pattern(r"/\*index=\d++\*/")
 
 
 class Signature(NamedTuple):
@@ -29,11 +28,11 @@ class Array(NamedTuple):
 
 def signature(text: str) -> Signature:
     start = text.find(" = ")
-    opcode = _OPCODE.search(text, start + 2) if start >= 0 else None
+    opcode = OPCODE.search(text, start + 2) if start >= 0 else None
     if not opcode:
         return Signature("", "")
-    end = _OPERANDS_END.search(text, opcode.end())
-    inside = text[opcode.end() : end.start()] if end else text[opcode.end() :].removesuffix(")")
+    end = OPERANDS_END.search(text, opcode.end())
+    inside = text[opcode.end() : end.start() if end else None]
     result, operands = text[start + 3 : opcode.start()], _NAME.sub("", inside.replace(" %", "%"))
     if "/*" in text:
         result, operands = _INDEX_COMMENT.sub("", result), _INDEX_COMMENT.sub("", operands)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from megascale._common import arrays
 from megascale._common.errors import InputError
-from megascale.model.op_catalog import decode_catalog, encode_catalog
+from megascale.model.op_catalog import catalog_columns, encode_catalog
 from megascale.model.scopes import kernel_family, kernel_name
 from megascale.model.summary import IciOp
 from megascale.model.tables.schema import as_views
@@ -33,7 +33,7 @@ class _Stored(msgspec.Struct):
 
 def store_ops(ops: HostOps, anonymize: bool) -> str:
     if anonymize:
-        columns = decode_catalog(ops.catalog).to_pydict()
+        columns = {name: v.tolist() for name, v in catalog_columns(ops.catalog).items()}
         columns["name"] = list(_anonymous_names(columns))
         for column in ("scope", "source", "kernel_settings"):
             columns[column] = [None] * len(columns["name"])
@@ -80,7 +80,7 @@ def read_stored_ops(file: str, text: str) -> HostOps:
 
 
 def _check_sizes(ops: HostOps) -> None:
-    count = decode_catalog(ops.catalog).num_rows
+    count = arrays.rows_of(catalog_columns(ops.catalog))
     for name, table in ops.tables.items():
         rows = count if name == "ops" else arrays.rows_of(table)
         if any(len(column) != rows or (column < 0).any() for column in table.values()):

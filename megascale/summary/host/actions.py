@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-import pyarrow.compute as pc
 
 from megascale._common import arrays
 from megascale._common.arrays import MISSING, Array, Columns
@@ -49,21 +48,16 @@ def graph_kinds(names: Values) -> Array:
 
 def owners(graph_keys: Values, labels: dict[str, int]) -> tuple[Array, Array]:
     """Each event's device id, or -1; and its rendezvous, as a place in `labels`."""
-    keys = pc.dictionary_encode(graph_keys.text)
-    stems = pc.list_element(pc.split_pattern(keys.dictionary, "$", max_splits=1), _first())
-    texts, codes = Values(np.full(len(stems), MISSING), stems).encoded()
+    keys, key_of_event = graph_keys.encoded()
+    stems: dict[str, int] = {}
+    codes = np.array([stems.setdefault(key.partition("$")[0], len(stems)) for key in keys], int)
     found = [
         (int(match[1]), labels.setdefault(match[2], len(labels))) if match else (-1, 0)
-        for match in map(_KEY.fullmatch, texts)
+        for match in map(_KEY.fullmatch, stems)
     ]
     device, rendezvous = np.array(found, np.int64).reshape(-1, 2).T
-    place = codes[arrays.from_arrow(keys.indices, np.int32)]
+    place = codes[key_of_event]
     return device[place], rendezvous.astype(np.int32)[place]
-
-
-def _first() -> object:
-    """The Arrow scalar 0. Arrow would import pandas to make it from a Python number."""
-    return arrays.to_arrow(np.zeros(1, np.int64))[0]
 
 
 def of_graph(

@@ -5,19 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from megascale._common import remote
 from megascale._common.end_to_end import Store
 from megascale._common.errors import InputError
 from megascale._common.output import StrPath
-from megascale._common.threads import thread_pool
+from megascale._common.threads import threaded_map
 from megascale._native.scan import default_jobs
 from megascale.model.problems import Problem
 from megascale.model.summary import HostSummary
 from megascale.model.tables.steps import CUT_TABLES
-from megascale.read.discover import Capture
+from megascale.read.discover import Capture, HostFiles
 from megascale.summary.device.modules import ModuleFacts
-from megascale.summary.run.cache import prune
 from megascale.summary.run.one_host import Finish, Task, summarize_host
 
+_SMALL_BYTES = 4 << 20  # of all hosts' files. A pipe has no size, and may bring any amount
 # Occurrences and transfers kept one by one for a whole job, about 70 bytes each.
 DETAIL_ROWS = 800_000
 _MANY_HOSTS = 32  # with fewer, holding their steps twice costs less than copying them
@@ -47,7 +48,7 @@ def summarize_hosts(
     finish: Finish | None = None,
 ) -> tuple[list[HostSummary], list[Problem]]:
     """The usable hosts, and a problem for each of the others. Raises if none is usable."""
-    jobs, hosts = jobs or default_jobs(), capture.hosts
+    jobs, hosts = jobs or _useful_jobs(capture.hosts), capture.hosts
     dump, identity = dump_facts(hlo)
     threads = 1 if ray else max(1, jobs // len(hosts))
     tasks = [
@@ -73,6 +74,8 @@ def summarize_hosts(
         if progress:
             progress(done, len(tasks))
     if cache:
+        from megascale.summary.run.cache import prune
+
         prune()
     if not summaries:
         first = failures[0]
@@ -89,8 +92,16 @@ def summarize_hosts(
 
 def _on_threads(tasks: Sequence[Task], jobs: int) -> Iterator[HostSummary | InputError]:
     """Threads are enough here, because the scanner and NumPy release the GIL."""
-    with thread_pool(jobs) as pool:
-        yield from pool.map(summarize_host, tasks)
+    with threaded_map(jobs) as each:
+        yield from each(summarize_host, tasks)
+
+
+def _useful_jobs(hosts: Sequence[HostFiles]) -> int:
+    """On a small local capture the work is mostly Python, so threads only wait for each other."""
+    files = [host.files[0] for host in hosts]
+    is_local = not any(remote.is_remote(file.location) for file in files)
+    is_small = all(file.size for file in files) and sum(f.size for f in files) < _SMALL_BYTES
+    return 1 if is_local and is_small else default_jobs()
 
 
 def _share(summary: HostSummary, shared: dict) -> HostSummary:

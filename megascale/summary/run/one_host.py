@@ -16,7 +16,6 @@ from megascale.read.files import File, use_trace
 from megascale.read.trace import Trace
 from megascale.summary.device.modules import ModuleFacts, Modules
 from megascale.summary.reduce import reduce_host
-from megascale.summary.run import cache
 
 T = TypeVar("T")
 Finish = Callable[[HostSummary], HostSummary]
@@ -75,21 +74,22 @@ def _content(file: File) -> bytes:
 
 def _summarize_file(task: Task, file: File) -> HostSummary:
     host = task.host
-    key = None
-    if task.use_cache and file.size > 0:  # a pipe has no size, and no identity either
-        beside = [hlo.identity for _, hlo in host.hlo]
-        key = cache.key(file.identity, task.dump_identity, str(task.most_detail_rows), *beside)
-    if key and (summary := cache.load(key)):
+
+    def summarize(trace: Trace) -> HostSummary:
+        modules = modules_of(host, trace, task.dump)
+        return reduce_host(host.name, trace, modules, task.threads, task.most_detail_rows)
+
+    if not task.use_cache or not file.size:  # a pipe has no size, and no identity either
+        return use_trace(file, summarize)
+    from megascale.summary.run import cache
+
+    beside = [hlo.identity for _, hlo in host.hlo]
+    key = cache.key(file.identity, task.dump_identity, str(task.most_detail_rows), *beside)
+    if summary := cache.load(key):
         problems = [
             Problem(problem.kind, file.label, problem.message) for problem in summary.problems
         ]
         return replace(summary, host=host.name, file=file.label, problems=problems)
-    summary = use_trace(
-        file,
-        lambda t: reduce_host(
-            host.name, t, modules_of(host, t, task.dump), task.threads, task.most_detail_rows
-        ),
-    )
-    if key:
-        cache.store(key, summary)
+    summary = use_trace(file, summarize)
+    cache.store(key, summary)
     return summary
