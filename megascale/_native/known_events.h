@@ -12,12 +12,16 @@ TARGET static const uint8_t *VERSION(read_known_events)(
   RowMap map = *given_map;
   size_t written = *count;
 #define FIELD(number) VERSION(varint)(event + layout->at[number], layout->bits[number])
+  /* Each event's layout is looked up a turn early, so that the CPU need not wait for it. */
+  const Layout *next_layout = layouts + layout_number(event);
+  size_t next_size = 2u + event[1];
   while (event < until && written < capacity) {
-    const Layout *layout = layouts + layout_number(event);
-    size_t size = 2u + event[1];
+    const Layout *layout = next_layout;
+    size_t size = next_size;
     PREFETCH_AHEAD(event);
     if (!VERSION(fits)(layout, event, size) && !VERSION(fits)(++layout, event, size)) break;
     if (size > (size_t)(line_end - event)) break;
+    next_layout = layouts + layout_number(event + size), next_size = 2u + event[size + 1];
     uint64_t start_ps = timestamp_ps + FIELD(0), duration_ps = FIELD(1);
     int32_t row = row_at(map, VERSION(varint)(event + 3, layout->id_bits), start_ps + duration_ps);
     if (row >= 0) {

@@ -7,7 +7,7 @@
 typedef uint64_t Pair __attribute__((vector_size(16), aligned(1), may_alias));
 
 enum { LAYOUT_BYTES = 128, LAYOUT_COUNT = 128, TIME_FIELDS = 2 };
-/* What may be loaded from an event's start: all of a layout, and a word from its last byte. */
+/* What may be loaded from an event's start: all of a layout, and a word after it. */
 enum { LAYOUT_ROOM = LAYOUT_BYTES + 8 };
 
 typedef struct {

@@ -23,6 +23,7 @@ from megascale._native.scan import (
 _c = importlib.import_module("megascale._native._scanner")
 _DONE, _MORE, _MALFORMED, _CUT_SHORT, _LATE_HEADER, _NOT_NUMBERS = 0, 1, -1, -2, -3, -4
 _BATCH_BYTES = 8 << 20
+_HUGE_PAGE_BYTES = 2 << 20
 _DIRECT_IDS = 1 << 20
 _MOST_REFUSALS = 2
 _SINK_EVENTS = 256  # offered to a sink at a time: few enough to stay in the CPU's first cache
@@ -34,6 +35,13 @@ def _check(status: int) -> None:
         raise OutOfOrderError
     if status < 0:
         raise MalformedError
+
+
+def _release_pages(data: Any, start: int, end: int) -> None:
+    """Hand back a mapped file's pages once they are read, or they would count as our memory."""
+    start -= start % _HUGE_PAGE_BYTES  # the kernel maps up to this much around each page touched
+    if start < end and isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        data.madvise(mmap.MADV_DONTNEED, start, end - start)
 
 
 def fields(data: Any, start: int, end: int) -> Fields:
@@ -50,9 +58,8 @@ def line_header(data: Any, start: int, end: int, careful: bool) -> LineHeader:
     status, *header = _c.line_header(data, start, end, careful)
     name_start, name_end, timestamp_ns, events, line_id = header
     _check(status)
-    if careful and end > start and isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        first = start - start % mmap.PAGESIZE  # the whole line was read, so hand its pages back
-        data.madvise(mmap.MADV_DONTNEED, first, end - first)
+    if careful:  # the whole line was read
+        _release_pages(data, start, end)
     return LineHeader(bytes(data[name_start:name_end]), timestamp_ns, events, end, line_id)
 
 
@@ -71,7 +78,6 @@ def events(data: Any, lines: Array, wanted: Wanted, careful: bool) -> Iterator[B
     row_map = (direct, ids, rows[:-1], int(rows[-1]), *ends_ps)
     cursors = np.column_stack([lines, np.zeros(len(lines), np.int64)])  # a `Line` each
     line, status = 0, _MORE if len(lines) else _DONE
-    is_mapped = isinstance(data, mmap.mmap)
     as_numbers = True  # much quicker, so it is tried until some stat is not an integer
     refusals = 0  # by the sink, in a row
     while status in (_MORE, _NOT_NUMBERS):
@@ -82,16 +88,20 @@ def events(data: Any, lines: Array, wanted: Wanted, careful: bool) -> Iterator[B
         if as_numbers:  # a batch keeps these, where it copies the others
             cells = np.empty((len(stat_ids), size), np.int64)
         cursors[:, 3] = 0
+        read_from = int(cursors[line, 0])
         wants = (*row_map, stat_ids, as_numbers)
         status, count, line, seen = _c.events(
-            data, is_mapped, cursors, line, careful, _BATCH_BYTES, *wants, *out, cells, buffers
+            data, cursors, line, careful, _BATCH_BYTES, *wants, *out, cells, buffers
         )
         if status != _NOT_NUMBERS:
             _check(status)
         refusals = refusals + 1 if buffers and count else 0
         if count:
-            row, start_ps, duration_ps = (column[:count] for column in out)
             stats = _numbers(cells, count, seen) if as_numbers else _cells(data, cells, count)
+        # Only now, since copying the texts would bring the pages back.
+        _release_pages(data, read_from, int(cursors[min(line, len(lines) - 1), 0]))
+        if count:
+            row, start_ps, duration_ps = (column[:count] for column in out)
             cursors[line:, 3] = count
             yield Batch(row, start_ps, duration_ps, stats, np.diff(cursors[:, 3], prepend=0))
         if status == _NOT_NUMBERS:

@@ -15,9 +15,11 @@ enum { MOST_GROUP_DEPTH = 64, MOST_NUMBERS = 16 };
 
 #if defined(__GNUC__)
 #define INLINE static inline __attribute__((always_inline))
+#define USUALLY(condition) __builtin_expect(condition, 1)
 #define WORDS_ARE_QUICK (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__)
 #else
 #define INLINE static inline
+#define USUALLY(condition) (condition)
 #define WORDS_ARE_QUICK 0
 #endif
 
@@ -264,7 +266,7 @@ ScanStatus scan_metadata(Bytes in, const int64_t *spans, int64_t *keys, Stats st
 }
 
 INLINE int32_t row_of(RowMap map, uint64_t id) {
-  if (id < map.direct_count) return map.direct[id];
+  if (USUALLY(id < map.direct_count)) return map.direct[id];
   size_t low = 0, high = map.count;
   while (low < high) {
     size_t middle = low + (high - low) / 2;

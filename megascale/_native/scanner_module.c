@@ -1,9 +1,6 @@
 /* Python's door to the scanner. It takes buffers, checks their sizes and releases the GIL. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
-#ifndef _WIN32
-#include <sys/mman.h>
-#endif
 
 #include "highway.h"
 #include "json_members.h"
@@ -93,23 +90,14 @@ static int open_pass(PyObject *buffers, Py_buffer v[PASS_BUFFERS], OpPass *pass)
   return sized;
 }
 
-/* Hands back a mapped file's pages once they are read, so that they don't count as our memory. */
-static void release_pages(Bytes file, int64_t start, int64_t end) {
-#ifdef MADV_DONTNEED
-  start -= start % (2 << 20); /* the kernel maps up to a huge page around each one touched */
-  if (0 <= start && start < end && (size_t)end <= file.size)
-    madvise((void *)(file.data + start), (size_t)(end - start), MADV_DONTNEED);
-#endif
-}
-
 static PyObject *events(PyObject *self, PyObject *args) {
   enum { DATA, LINES, DIRECT, IDS, ROWS, STAT_IDS, ROW, START, DURATION, CELLS, COUNT };
   Py_buffer v[COUNT + PASS_BUFFERS];
   PyObject *sink_buffers;
   Py_ssize_t first_line, budget;
-  int is_mapped, whole, other, as_numbers;
+  int whole, other, as_numbers;
   long long from_ps, until_ps;
-  if (!PyArg_ParseTuple(args, "y*pw*npny*y*y*iLLy*pw*w*w*w*O", &v[DATA], &is_mapped, &v[LINES],
+  if (!PyArg_ParseTuple(args, "y*w*npny*y*y*iLLy*pw*w*w*w*O", &v[DATA], &v[LINES],
                         &first_line, &whole, &budget, &v[DIRECT], &v[IDS], &v[ROWS], &other,
                         &from_ps, &until_ps, &v[STAT_IDS], &as_numbers, &v[ROW], &v[START],
                         &v[DURATION], &v[CELLS], &sink_buffers))
@@ -132,13 +120,9 @@ static PyObject *events(PyObject *self, PyObject *args) {
   size_t line = (size_t)first_line, line_count = ITEMS(v[LINES], Line), count = 0;
   ScanStatus status = SCAN_DONE;
   Py_BEGIN_ALLOW_THREADS;
-  if (sized && line < line_count) {
-    int64_t start = lines[line].position;
+  if (sized)
     status = scan_events(BYTES(v[DATA]), lines, line_count, &line, whole, (size_t)budget, map,
                          stats, out, has_sink ? &sink : NULL, &count);
-    size_t last = line < line_count ? line : line_count - 1;
-    if (is_mapped) release_pages(BYTES(v[DATA]), start, lines[last].position);
-  }
   Py_END_ALLOW_THREADS;
   return finish(v, COUNT + has_sink * PASS_BUFFERS, sized,
                 Py_BuildValue("innI", status, (Py_ssize_t)count, (Py_ssize_t)line, seen));

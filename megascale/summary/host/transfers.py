@@ -11,7 +11,7 @@ from msgspec import Struct
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
 from megascale._common.text import count
-from megascale._common.threads import thread_pool
+from megascale._common.threads import one_ahead
 from megascale.model import topology
 from megascale.model.problems import Problem
 from megascale.model.tables.schema import as_views
@@ -38,8 +38,8 @@ _ACTION_BYTES_A_TRANSFER = 300
 _ENTRY = re.compile(
     r"s([0-9]{1,10})->([0-9]{1,10})d\|((?:[\s,|]*\$c[0-9]+=[0-9]{1,15}(?![0-9.]))+)"
 )
+_CHUNK_BYTES = re.compile(r"=(\d+)")
 _SEPARATOR = re.compile(r"[|,;\s]")
-_MOST_LINES = 64  # each is looked up among all the others
 
 _Scan = Callable[[Array, Sequence[str]], Iterator[Events]]  # rows to keep, and stats
 
@@ -97,15 +97,9 @@ def _problems(trace: Trace, unreadable: Counter[str]) -> list[Problem]:
 def _scan(
     plane: Plane, ends_ps: tuple[int, int], threads: int, keep: Array, stats: Sequence[str]
 ) -> Iterator[Events]:
-    """With threads to spare, lines are scanned side by side. `ends_ps` bounds what that holds."""
-    if not keep.any():
-        return
-    if threads == 1 or len(lines := plane.line_names()) > _MOST_LINES:
-        yield from plane.batches(None, keep, stats, ends_ps)
-        return
-    with thread_pool(threads) as pool:
-        for found in pool.map(lambda line: list(plane.batches(line, keep, stats, ends_ps)), lines):
-            yield from found
+    """With a thread to spare, the next batch is scanned while this one is in use."""
+    batches = plane.batches(None, keep, stats, ends_ps) if keep.any() else iter(())
+    return one_ahead(batches) if threads > 1 else batches
 
 
 @lru_cache(maxsize=1 << 16)
@@ -119,7 +113,7 @@ def _entries(buffer_sizes: str) -> tuple[list[tuple[str, int, int, int]], int]:
     ):
         label = _SEPARATOR.split(before)[-2] if before.endswith("|") else ""
         if int(source) != int(destination):  # equal ids are a loopback, which uses no link
-            size = sum(map(int, re.findall(r"=(\d+)", chunks)))
+            size = sum(map(int, _CHUNK_BYTES.findall(chunks)))
             entries.append((label, int(source), int(destination), size))
     unreadable = sum(max(text.count("->"), int("$c" in text)) for text in between)
     return entries, unreadable if len(between) > 1 else max(unreadable, 1)
