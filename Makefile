@@ -5,6 +5,8 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PIP_DEV := $(if $(shell command -v uv),uv pip install --quiet --python $(BIN)/python,$(PIP) --no-compile)
 SCANNER := $(wildcard megascale/_native/*.c megascale/_native/*.h)
 FUZZ_SECONDS ?= 600
+# `make bench KEEP=FOLDER` leaves its inputs there, about 4 GB, and reuses them the next time.
+KEEPING := $(if $(KEEP),--keep "$(KEEP)")
 
 .PHONY: demo test pytest lint bench bench-all fuzz
 
@@ -26,25 +28,31 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 
-# Speed beside XProf, xprof-rs and grep, and each command's growth. All three run, even if one misses a target.
+# Speed beside XProf, xprof-rs and grep, and each command's growth. All run, even if one fails.
 bench:
-	$(MAKE) --keep-going bench-speed bench-host_events bench-log-speed bench-growth
+	$(MAKE) --keep-going --no-print-directory bench-speed bench-host_events bench-log-speed bench-growth
 
-bench-speed: .venv/.installed-dev
+bench-speed: .venv/.installed-dev $(BIN)/xprof-rs
+	$(BIN)/python -m benchmarks.profiles long-one-host long-12-hosts small query driver $(KEEPING)
+
+$(BIN)/xprof-rs: | .venv/.installed-dev
 	$(PIP) xprof-rs
-	$(BIN)/python -m benchmarks.profiles long-one-host long-12-hosts small query one-host dense
+
+bench-growth: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.growth $(KEEPING)
 
 bench-log-speed: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.logs --only plain
 
 # This takes hours. op_counts.py is left out, as it needs JAX and the dumps to check.
-# slow_job.py is the job that host_faults.py runs.
-BENCHMARKS := $(filter-out benchmarks/op_counts.py benchmarks/slow_job.py,$(wildcard benchmarks/*.py))
+# The other three only serve other benchmarks.
+NOT_RUN := $(patsubst %,benchmarks/%.py,op_counts slow_job driver kept)
+BENCHMARKS := $(filter-out $(NOT_RUN),$(wildcard benchmarks/*.py))
 bench-all:
 	$(MAKE) --keep-going $(patsubst benchmarks/%.py,bench-%,$(BENCHMARKS))
 
 bench-profiles: bench-speed
-	$(BIN)/python -m benchmarks.profiles actions 12-hosts 256-hosts driver start-up
+	$(BIN)/python -m benchmarks.profiles actions 12-hosts 256-hosts start-up $(KEEPING)
 
 bench-%: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.$*

@@ -16,10 +16,12 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import haltdecode
 import megascale
 from benchmarks.host_events import with_host_events
+from benchmarks.kept import inputs_folder, made_once
 from haltdecode.cli import cli as haltdecode_command
 from simulator import Job, SlowLink, Synthetic, simulate
 from simulator.targets import retarget_text
@@ -37,13 +39,12 @@ WIDE = replace(BASE, program=Synthetic(2, 2, 8 << 20), steps=3, embed_hlo=False)
 WIDE = replace(WIDE, one_chip=True, host_records="transport")  # quicker to simulate
 JOBS = {
     "hosts": {n: replace(WIDE, hosts_per_slice=n // 4) for n in (100, 1000)},
-    "events": {n: replace(BASE, program=Synthetic(4, n, 8 << 20, 500)) for n in (500, 5000)},
+    "ops": {n: replace(BASE, program=Synthetic(4, n, 8 << 20, 500)) for n in (500, 5000)},
     "steps": {n: replace(BASE, steps=n) for n in (30, 300)},
     "collectives": {n: replace(BASE, program=Synthetic(n, n, 8 << 20)) for n in (20, 200)},
     # The events are added to the first host's launching thread, all in gaps, where none is skipped.
     "host-events": dict.fromkeys((500_000, 5_000_000), replace(BASE, launch_us=5000)),
 }
-UNITS = {"events": "ops a step", "collectives": "collectives a step", "host-events": "host events"}
 SQL = "SELECT name, step, sum(duration_ps) FROM events GROUP BY ALL"
 
 STEP_LINE = "I0618 07:39:10.483059 1398112 train.py:140] step {} loss 2.914 step_time 1.41s\n"
@@ -53,6 +54,18 @@ LOST_PEER = (
     " service detected fatal errors. absl::Status: UNAVAILABLE: The following tasks are unhealthy"
     " (stopped sending heartbeats):\n/job:jax_worker/replica:0/task:1\n"
 )
+
+
+class Growth(NamedTuple):
+    times: float
+    large_s: float
+
+    @property
+    def is_too_fast(self) -> bool:
+        return self.times > MOST_GROWTH and self.large_s > SHORTEST_S
+
+
+Growths = dict[str, Growth]  # by command
 
 
 def write_inputs(job: Job, folder: Path, host_events: int) -> None:
@@ -79,8 +92,7 @@ def plan(logs: Path) -> None:
 
 def measure(job: Job, inputs: Path, host_events: int = 0) -> dict[str, float]:
     """Each command's CPU seconds, including the text that it prints."""
-    if not inputs.exists():
-        write_inputs(job, inputs, host_events)
+    made_once(inputs, lambda folder: write_inputs(job, folder, host_events))
     start = time.process_time()
     profile, options = inputs / "profile", {"cache": False, "jobs": 1}
     result = megascale.analyze(profile, **options)
@@ -111,20 +123,21 @@ def measure(job: Job, inputs: Path, host_events: int = 0) -> dict[str, float]:
     return seconds
 
 
-def print_table(axis: str, root: Path) -> list[str]:
-    """Print one axis's table, and return the commands that grew faster than their input."""
+def measure_axis(axis: str, root: Path) -> Growths:
     small, large = (
         measure(job, root / f"{axis}-{n}", host_events=n if axis == "host-events" else 0)
         for n, job in JOBS[axis].items()
     )
-    print(f"\n{UNITS.get(axis, axis):20}" + "".join(f"{n:>10,}" for n in JOBS[axis]) + "   growth")
-    too_fast = []
-    for command in small:
-        growth = large[command] / small[command]
-        print(f"  {command:18}{small[command]:8.2f} s{large[command]:8.2f} s{growth:8.1f}x")
-        if growth > MOST_GROWTH and large[command] > SHORTEST_S:
-            too_fast.append(f"{command.removeprefix('+ ')} in {axis}")
-    return too_fast
+    return {name: Growth(large[name] / small[name], large[name]) for name in small}
+
+
+def print_table(axes: dict[str, Growths]) -> None:
+    print("Growth with ten times the input, and CPU seconds on the larger one")
+    print(" " * 16 + "".join(f"{axis:>12}" for axis in axes))
+    print("to".rjust(16) + "".join(f"{max(JOBS[axis]):>12,}" for axis in axes))
+    for command in next(iter(axes.values())):
+        cells = (growths[command] for growths in axes.values())
+        print(f"{command:16}" + "".join(f"{c.times:6.1f}x{c.large_s:5.1f}" for c in cells))
 
 
 def main() -> None:
@@ -135,14 +148,21 @@ def main() -> None:
     if unknown := set(options.axes) - JOBS.keys():
         parser.error(f"no such axis: {', '.join(unknown)}")
     gc.set_threshold(200_000)  # as the command does
-    too_fast = []
-    with tempfile.TemporaryDirectory() as scratch:
-        root = options.keep or Path(scratch)
+    axes = {}
+    with inputs_folder(options.keep) as root:
         measure(BASE, root / "warm-up")  # so that no import is timed
         for axis in options.axes or JOBS:
-            if suspects := print_table(axis, root):
-                print("\nA busy machine can cause such growth, so this is measured again.")
-                too_fast += [found for found in print_table(axis, root) if found in suspects]
+            axes[axis] = first = measure_axis(axis, root)
+            # A busy machine can look like growth, so such a figure gets a second chance.
+            if any(growth.is_too_fast for growth in first.values()):
+                axes[axis] = {c: min(g, first[c]) for c, g in measure_axis(axis, root).items()}
+    print_table(axes)
+    too_fast = [
+        f"{command.removeprefix('+ ')} in {axis}"
+        for axis, growths in axes.items()
+        for command, growth in growths.items()
+        if growth.is_too_fast
+    ]
     if too_fast:
         raise SystemExit(f"\nWorse than linear: {', '.join(too_fast)}")
 

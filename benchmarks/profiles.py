@@ -2,7 +2,7 @@
 
 python -m benchmarks.profiles [CASE...] [--keep DIR]
 
-They take turns. Each figure is of a whole process tree, with no cache on any side, and each
+They take turns. Each figure is of a whole process, with no cache on any side, and each
 ratio is the median over those pairs of runs.
 The captures are real HLO with simulated timing.
 """
@@ -11,7 +11,6 @@ import argparse
 import gzip
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -26,7 +25,7 @@ from statistics import median
 from typing import NamedTuple
 from urllib.parse import urlencode
 
-import psutil
+from benchmarks.kept import inputs_folder, made_once
 
 # XProf leaves a cache beside what it reads, so each run gets a new folder of links.
 XPROF = """
@@ -43,8 +42,14 @@ with tempfile.TemporaryDirectory() as scratch:
 """
 MEGASCALE = [sys.executable, "-m", "megascale"]
 SHARED = Path(__file__).resolve().parents[2] / "shared"
-SMALL = ("captures/slow_link", "public/two_cores.trace.json.gz", "public/v6e_4_chips.xplane.pb")
-MANY_OPS = ("many_ops", 10**7)
+# For each, the most times that it may take of `python -c "import numpy, pyarrow"`.
+SMALL = {
+    "captures/slow_link": 3,
+    "public/two_cores.trace.json.gz": 3,
+    "public/v6e_4_chips.xplane.pb": 2.6,
+}
+# How often each capture of ../shared/speed is repeated, and what our own simulator makes instead.
+LONG = {"one_host": (400, ("many_ops", 10**7)), "twelve_hosts": (200, ("dense_hosts",))}
 QUERIES = {
     "each op's time in each step": "SELECT name, step, sum(duration_ps) FROM events GROUP BY ALL",
     "each op's median": "SELECT name, median(duration_ps) FROM events GROUP BY name",
@@ -61,28 +66,12 @@ class Cost(NamedTuple):
 
 
 def run_once(command: list[str]) -> Cost:
-    """Memory is the kernel's peak for the process, or the sampled sum of its tree if greater."""
-    start, peak = time.perf_counter(), 0
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    for turn in range(10**9):
-        pid, status, usage = os.wait4(process.pid, os.WNOHANG)
-        if pid:
-            break
-        if turn % 40 == 0:
-            with suppress(psutil.Error):
-                peak = max(
-                    peak,
-                    sum(p.memory_info().rss for p in (process, *process.children(recursive=True))),
-                )
-        time.sleep(0.005)
-    if status:
+    start = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    if process.returncode:
         raise SystemExit(f"{command} failed")
-    return Cost(time.perf_counter() - start, max(peak, usage.ru_maxrss * 1024) / 1e6)
-
-
-def in_turns(commands: list[list[str]], runs: int) -> list[list[Cost]]:
-    """A list of costs for each round. Taking turns lets a busy spell fall on all alike."""
-    return [[run_once(command) for command in commands] for _ in range(runs)]
+    return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6)
 
 
 def middle(costs: Iterable[Cost]) -> Cost:
@@ -95,13 +84,11 @@ def usual(command: list[str], runs: int) -> Cost:
 
 def capture(root: Path, *arguments: object) -> Path:
     """Made in another process: a child's peak memory starts from its parent's."""
-    folder = root / "-".join(map(str, arguments))
-    if not folder.exists():
-        script = (
-            f"from simulator import large; large.{arguments[0]}({str(folder)!r}, *{arguments[1:]})"
-        )
-        subprocess.run([sys.executable, "-c", script], check=True)
-    return folder
+    script = f"import sys, simulator.large as m; m.{arguments[0]}(sys.argv[1], *{arguments[1:]})"
+    return made_once(
+        root / "-".join(map(str, arguments)),
+        lambda folder: subprocess.run([sys.executable, "-c", script, folder], check=True),
+    )
 
 
 def analyze(folder: Path) -> list[str]:
@@ -162,8 +149,8 @@ def beside_peers(title: str, folder: Path, runs: int) -> None:
         speeds = sorted(r[peer].seconds / r["megascale"].seconds for r in rounds)
         memory = median(r[peer].megabytes / r["megascale"].megabytes for r in rounds)
         print(
-            f"  {peer:9} {middle(r[peer] for r in rounds)}   we have {median(speeds):.2f}x its"
-            f" speed ({speeds[0]:.2f} to {speeds[-1]:.2f}) in 1/{memory:.1f} of its memory",
+            f"  {peer:9} {middle(r[peer] for r in rounds)}   {median(speeds):.2f}x our time"
+            f" ({speeds[0]:.1f} to {speeds[-1]:.1f}), {memory:.1f}x our memory",
             flush=True,
         )
 
@@ -172,32 +159,42 @@ def simulated(title: str, arguments: tuple, root: Path, runs: int) -> None:
     beside_peers(title, capture(root, *arguments), runs)
 
 
-def lengthened(name: str, laps: int, root: Path) -> Path:
+def lengthened(name: str, root: Path) -> Path:
     """A capture of ../shared/speed, which another simulator than ours wrote, repeated."""
-    folder = root / name
-    if not folder.exists():
-        arguments = [SHARED / "tools/long_capture.py", SHARED / "speed" / name, folder, str(laps)]
-        subprocess.run([sys.executable, *arguments], check=True)
-    return folder
+    laps, stand_in = LONG[name]
+    if not SHARED.exists():
+        return capture(root, *stand_in)
+    command = [sys.executable, SHARED / "tools/long_capture.py", SHARED / "speed" / name]
+    return made_once(root / name, lambda to: subprocess.run([*command, to, str(laps)], check=True))
 
 
-def long_capture(name: str, laps: int, root: Path, runs: int) -> None:
-    beside_peers(f"speed/{name}, {laps} times", lengthened(name, laps, root), runs)
+def long_capture(name: str, memory_times: int, root: Path, runs: int) -> None:
+    title = f"speed/{name}, {LONG[name][0]} times"
+    if not SHARED.exists():
+        title = f"Our own simulator's stand-in for {title}"
+    beside_peers(title, lengthened(name, root), runs)
+    print(f"  The target is 8x XProf's speed, in 1/{memory_times} of its memory.", flush=True)
 
 
 def small(root: Path, runs: int) -> None:
     """Start-up is most of the time here, so the measure is what any user of Arrow must import."""
+    if not SHARED.exists():
+        print("The small captures are skipped: they are in ../shared.")
+        return
     imports = [sys.executable, "-c", "import numpy, pyarrow"]
-    for name in SMALL:
-        pairs = in_turns([analyze(SHARED / name), imports], 2 * runs + 2)[1:]
+    for name, most in SMALL.items():
+        run_once(analyze(SHARED / name))
+        # These are short, so they need more turns than the long ones, and can afford them.
+        pairs = [(run_once(analyze(SHARED / name)), run_once(imports)) for _ in range(3 * runs)]
         ratio = median(ours.seconds / least.seconds for ours, least in pairs)
-        own = middle(ours for ours, _ in pairs)
-        print(f"{name}\n  megascale {own}   {ratio:.1f} times `import numpy, pyarrow`", flush=True)
-    print(f"xprof-rs on {SMALL[0]}\n            {xprof_rs(SHARED / SMALL[0])}")
+        print(f"{name}\n  megascale {middle(ours for ours, _ in pairs)}", end="   ")
+        print(f"{ratio:.2f}x `import numpy, pyarrow`; target {most}x", flush=True)
+    first = next(iter(SMALL))
+    print(f"{first}, the table alone\n  xprof-rs  {xprof_rs(SHARED / first)}")
 
 
 def query(root: Path, runs: int) -> None:
-    folder = lengthened("one_host", 400, root) if SHARED.exists() else capture(root, *MANY_OPS)
+    folder = lengthened("one_host", root)
     for title, sql in QUERIES.items():
         cost = run_once([*MEGASCALE, "query", str(folder), sql, "--no-cache"])
         print(f"A query for {title} ({size(folder)})\n  megascale {cost}", flush=True)
@@ -224,22 +221,17 @@ def start_up(root: Path, runs: int) -> None:
     print(f"whatif on 12 hosts, from the cache\n            {usual(command, runs + 1)}")
 
 
-NEED_SHARED: dict[str, Callable[[Path, int], None]] = {
-    "long-one-host": partial(long_capture, "one_host", 400),
-    "long-12-hosts": partial(long_capture, "twelve_hosts", 200),
-    "small": small,
-}
 CASES: dict[str, Callable[[Path, int], None]] = {
-    **NEED_SHARED,
+    "long-one-host": partial(long_capture, "one_host", 10),
+    "long-12-hosts": partial(long_capture, "twelve_hosts", 5),
+    "small": small,
     "query": query,
-    "one-host": partial(simulated, "One host, 10M events", MANY_OPS),
     "actions": partial(
         simulated, "One host, 4M events, mostly action graph", ("many_actions", 4 * 10**6)
     ),
     "12-hosts": partial(
         simulated, "12 hosts, with their records of transfers", ("many_hosts", 12, 200)
     ),
-    "dense": partial(simulated, "12 hosts, dense in collectives", ("dense_hosts",)),
     "256-hosts": many_hosts,
     "driver": driver,
     "start-up": start_up,
@@ -250,22 +242,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of: {', '.join(CASES)}")
     parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--keep", type=Path, help="make the captures here (20 GB), and reuse them")
+    parser.add_argument("--keep", type=Path, help="make the captures here (10 GB), and reuse them")
     options = parser.parse_args()
     if unknown := set(options.cases) - CASES.keys():
         parser.error(f"no such case: {', '.join(unknown)}")
     # pip writes byte code on install, and uv doesn't. Without it, both sides would time compiling.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    root = options.keep or Path(tempfile.mkdtemp())
-    try:
+    with inputs_folder(options.keep) as root:
         for case in options.cases or CASES:
-            if case in NEED_SHARED and not SHARED.exists():
-                print(f"{case} is skipped: it needs ../shared.")
-            else:
-                CASES[case](root.resolve(), options.runs)
-    finally:
-        if not options.keep:
-            shutil.rmtree(root)
+            CASES[case](root, options.runs)
 
 
 if __name__ == "__main__":
