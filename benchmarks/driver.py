@@ -28,13 +28,10 @@ class Stored(NamedTuple):
     buffers: list[bytes]
 
 
-def stored_results(work: Callable[..., Any], count: int, *arguments: Any) -> list[Stored]:
-    results, found = work(*arguments), []
-    for result in results if count > 1 else [results]:
-        buffers: list[pickle.PickleBuffer] = []
-        head = pickle.dumps(result, protocol=5, buffer_callback=buffers.append)
-        found.append(Stored(head, [bytes(buffer) for buffer in buffers]))
-    return found
+def stored_result(work: Callable[..., Any], *arguments: Any) -> Stored:
+    buffers: list[pickle.PickleBuffer] = []
+    head = pickle.dumps(work(*arguments), protocol=5, buffer_callback=buffers.append)
+    return Stored(head, [bytes(buffer) for buffer in buffers])
 
 
 def delivered(buffers: list[bytes]) -> list[memoryview]:
@@ -53,7 +50,7 @@ class Cluster:
     def __init__(self) -> None:
         self.delivery_s = 0.0  # of CPU. Ray's own processes fill the blocks, so it is left out
         self._workers = ProcessPoolExecutor(1)
-        self._results: list[list[Stored]] = []
+        self._results: list[Stored] = []
         self._hosts = 0
 
     def is_initialized(self) -> bool:
@@ -62,15 +59,13 @@ class Cluster:
     def put(self, value: Any) -> Any:
         return value
 
-    def remote(self, max_retries: int, num_returns: int = 1) -> Callable[..., Any]:
+    def remote(self, max_retries: int) -> Callable[..., Any]:
         def submit(work: Callable[..., Any], task: Any, dump: Any) -> Any:
             if task.host.files[0].size:
-                running = self._workers.submit(stored_results, work, num_returns, task, dump)
-                self._results.append(running.result())
-            results = self._results[self._hosts % len(self._results)]
+                self._results.append(self._workers.submit(stored_result, work, task, dump).result())
+            result = self._results[self._hosts % len(self._results)]
             self._hosts += 1
-            references = [(result, task.host.name, self._hosts) for result in results]
-            return references if num_returns > 1 else references[0]
+            return result, task.host.name, self._hosts
 
         return lambda work: SimpleNamespace(remote=lambda *arguments: submit(work, *arguments))
 

@@ -7,6 +7,7 @@ from megascale.analysis.compute.ops import NO_SCOPE, Ops
 from megascale.analysis.gaps.culprits import culprits, phrase
 from megascale.analysis.gaps.idle import step_idle
 from megascale.analysis.job import Job
+from megascale.analysis.steps.parts import job_mean
 from megascale.model.results.findings import Bottleneck, Contributor
 from megascale.model.results.steps import Step
 from megascale.model.scopes import short_scope
@@ -70,7 +71,7 @@ def _by_scope_or_op(ops: Columns) -> dict[str, float]:
 
 def _idle_causes(job: Job, step: Step) -> dict[str, float]:
     barrier_ms = step.barrier_ms or 0.0
-    launch_ms = float(job.steps["launch_gap_ps"].mean()) / 1e9
+    launch_ms = job_mean(job.steps, "launch_gap_ps") / 1e9
     idle = step_idle(job.hosts, job.steps)
     # Each host's gaps are measured over its first core's steps, so they are scaled to add up.
     times: dict[str, float] = {}

@@ -52,10 +52,7 @@ def _straggler(measured: Measurements, late: Straggler) -> str:
         if late.pauses:
             steps = "{} of {} steps".format(*late.pauses)
             said = f"{host} launches late in {steps}, which averages {excess} a step."
-        regular = measured.job.regular
-        doing = doing_more_than_peers(
-            measured.job.hosts, late.host, regular.all_gaps, regular.is_interrupted
-        )
+        doing = doing_more_than_peers(measured.job.hosts, late.host, measured.job.regular.all_gaps)
         return f"{said} It spends that time {doing}." if doing else said
     chips = listing([f"TPU:{core}" for core in late.cores])
     is_all = len(late.cores) >= summary.device_count > 1

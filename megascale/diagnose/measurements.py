@@ -103,7 +103,7 @@ class Measurements(Struct, dict=True):
     def outside_barrier_ms(self) -> float:
         """The wait in barrier-cores that even the last captured core has: it is for another."""
         job = self.job
-        waits = (job.core_steps(*core)["barrier_ps"].mean() for core in job.stepping_cores)
+        waits = (own.mean("barrier_ps") for own in job.steps.values())
         pauses = self.lateness.pauses  # captured hosts that take turns to pause explain as much
         return max(float(min(waits, default=0)) / 1e9 - (pauses.per_step_ms if pauses else 0), 0)
 

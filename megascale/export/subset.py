@@ -10,7 +10,7 @@ from megascale.export.shrink import EVERYTHING
 from megascale.reread.steps import chosen_steps
 
 
-def chosen_hosts(names: list[str], given: Sequence[str]) -> list[int]:
+def chosen_hosts(names: Sequence[str], given: Sequence[str]) -> list[int]:
     """Each of `given` is a name, or globs with commas between. With none, every host is kept."""
     if not given:
         return list(range(len(names)))

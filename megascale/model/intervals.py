@@ -41,6 +41,14 @@ def overlaps(start: Array, end: Array, other_start: Array, other_end: Array) -> 
     return np.searchsorted(other_start, end) > np.searchsorted(other_end, start, side="right")
 
 
+def covering(start: Array, duration: Array, times: Array) -> Array:
+    """The place of the interval that each time falls in, or -1. The intervals are in order."""
+    if not len(start):
+        return np.full(len(times), -1)
+    row = np.searchsorted(start, times, side="right") - 1
+    return np.where(times < start[row] + duration[row], row, -1)
+
+
 def level(start: Array, end: Array, weight: Array) -> tuple[Array, Array]:
     """The sum of the open intervals' weights: the times when it changes, and its value after."""
     times = np.concatenate([start, end])

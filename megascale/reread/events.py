@@ -15,6 +15,7 @@ from megascale._common.arrays import MISSING, Array, Columns
 from megascale._common.errors import InputError
 from megascale._common.units import listing
 from megascale._native.scan import MalformedError
+from megascale.model.intervals import covering
 from megascale.model.tables.events import EVENTS, LABEL, STATS
 from megascale.model.tables.schema import from_rows
 from megascale.read import errors
@@ -78,9 +79,9 @@ class _Plane:
         places = {"host": self.host, "plane": self.plane.name, "line": line}
         step = np.full(len(events), MISSING)
         if steps is not None:
-            row = _covering(steps["start_ps"], steps["step_ps"], events.start_ps)
+            row = covering(steps["start_ps"], steps["step_ps"], events.start_ps)
             step = np.append(steps["step"], MISSING)[row]
-        run = _covering(runs.start_ps, runs.duration_ps, events.start_ps)
+        run = covering(runs.start_ps, runs.duration_ps, events.start_ps)
         return {
             **{name: arrays.take(_labels([text]), same) for name, text in places.items()},
             **{name: arrays.take(labels, events.row) for name, labels in self.labels.items()},
@@ -199,12 +200,6 @@ class EventSource:
 def _labels(names: list[str]) -> pa.DictionaryArray:
     """The names as an Arrow array, with null for an empty one."""
     return arrays.strings([name or None for name in names]).dictionary_encode().cast(LABEL)
-
-
-def _covering(start_ps: Array, duration_ps: Array, times_ps: Array) -> Array:
-    """The span that each time falls in, or -1."""
-    row = np.searchsorted(start_ps, times_ps, side="right") - 1
-    return np.where(times_ps < np.append(start_ps + duration_ps, 0)[row], row, -1)
 
 
 def _has_text(values: Values) -> Array:

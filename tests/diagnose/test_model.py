@@ -45,7 +45,8 @@ def test_the_three_effects_are_told_apart():
     times[0, :3] = np.nan
     levels, found = model.fit(times), scores(times)
     assert np.flatnonzero(found.is_slow).tolist() == [2] and found.excess[2] == approx(5, abs=0.2)
-    assert levels.step_pauses == approx(300 * (np.arange(10) == 4), abs=0.5)
+    step_pauses = model.step_pauses(levels, np.isfinite(times))
+    assert step_pauses == approx(300 * (np.arange(10) == 4), abs=0.5)
     assert levels.pauses[5, 7] == approx(40, abs=0.5) and np.count_nonzero(levels.pauses) == 7
     assert levels.noise == approx(0.1, rel=0.3)
 

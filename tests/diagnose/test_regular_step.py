@@ -7,6 +7,7 @@ from pytest import approx
 import megascale
 import simulator as sim
 from megascale.analysis.steps import cycles
+from megascale.analysis.steps.parts import CoreSteps
 from tests import traces
 from tests.diagnose import lockstep
 
@@ -168,11 +169,10 @@ def test_one_long_wait_is_not_in_any_findings_cost(tmp_path):
 def steps_of(step_ms, run_end_ms=None):
     """One core's steps. Unless they are given, runs end as the next step starts."""
     ends = np.cumsum(step_ms) if run_end_ms is None else np.array(run_end_ms)
-    zeros = np.zeros(len(step_ms), int)
-    return {"host": zeros, "core": zeros, "compilation": zeros, "step": np.arange(len(step_ms))} | {
-        "step_ps": np.array(step_ms) * 1e9,
-        "run_end_ps": ends * 1e9,
-    }
+    numbers = np.arange(len(step_ms))
+    table = {"step": numbers, "run": numbers, "compilation": numbers * 0}
+    table |= {"step_ps": np.array(step_ms) * 1e9, "run_end_ps": ends * 1e9}
+    return {(0, 0): CoreSteps(table)}
 
 
 def test_a_noisy_cycle_is_found_once_the_capture_is_long_enough():

@@ -42,7 +42,7 @@ def test_the_busiest_is_chosen_over_the_whole_step():
         collective("ALL_REDUCE", "{1,2}x{0:15}", 100),
     ]
     found = traffic(ring, [2, 3, 1])
-    assert (found.device_step_bytes, found.host_step_bytes) == (3700, 4000)
+    assert found.device_bytes.tolist() == [0, 1200, 100]
     assert found.link_bytes.tolist() == [0, 1200, 400]
     assert found.peak_link_bytes.tolist() == [1200, 1200, 400]
     assert found.device_share == pytest.approx(3700 / 6100)
@@ -54,17 +54,16 @@ def test_the_busiest_is_chosen_over_the_whole_step():
 def test_a_host_holds_a_block_of_chips(senders, cores, on_one_host):
     pairs = ",".join(f"{{{100000 + device}->{200000 + device}}}" for device in senders)
     found = traffic([collective("ONE_TO_ONE", f"{{{pairs}}}")], [1], cores, GRID)
-    assert found.host_step_bytes == 1200 * on_one_host
+    assert found.link_bytes.tolist() == [1200 * on_one_host]
 
 
 def test_more_cores_than_a_slice_has_all_send():
-    assert traffic([collective("ALL_REDUCE", "{1,2}x{0:3}")], [1], 8).host_step_bytes == 9600
+    assert traffic([collective("ALL_REDUCE", "{1,2}x{0:3}")], [1], 8).link_bytes == [9600]
 
 
 def test_unknown_stays_unknown():
     reduction = collective("ALL_REDUCE", "{1,2}x{0:3}")
-    assert traffic([reduction], [np.nan]).device_step_bytes is None
-    assert traffic([collective("NEW", "{1,2}x{0:3}", None)], [1]).device_step_bytes is None
+    assert np.isnan(traffic([collective("NEW", "{1,2}x{0:3}", None)], [1]).device_bytes[0])
     no_machine = traffic([reduction], [1], cores=0)
-    assert (no_machine.device_step_bytes, no_machine.host_step_bytes) == (1200, None)
-    assert traffic([], []).device_step_bytes == 0
+    assert no_machine.device_bytes == [1200] and np.isnan(no_machine.link_bytes[0])
+    assert traffic([], []).device_share == 0

@@ -138,7 +138,7 @@ def test_an_address_where_nothing_answers(cluster):
     assert done.returncode == 2 and "no Ray cluster answers" in done.stderr
 
 
-def test_steps_that_travel_apart_rejoin_their_summary(cluster, tmp_path):
+def test_steps_that_workers_cut_give_the_same_result(cluster, tmp_path):
     large.many_steps(tmp_path, hosts=2, steps=120)
     done = command("analyze", tmp_path, "--ray", cluster[0], "--format", "json", env=cluster[1])
     assert done.returncode == 0, done.stderr

@@ -7,6 +7,7 @@ import numpy as np
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
 from megascale.analysis.job import Job
+from megascale.analysis.steps.parts import NO_STEPS, CoreSteps
 from megascale.model import intervals
 from megascale.model.op_catalog import catalog_columns
 from megascale.model.tables.identity import OP
@@ -62,12 +63,14 @@ def _runs_per_step(job: Job, host: int, has_ops: Array) -> Array:
     runs, size = job.hosts[host].tables["runs"], len(job.hosts[host].programs)
     inside, steps, inner = np.zeros((3, size))
     for rows in arrays.slices(runs["core"]):
-        own, program = job.core_steps(host, int(runs["core"][rows.start])), runs["program"][rows]
-        inside += np.bincount(program[_in_steps(runs["start_ps"][rows], own)], minlength=size)
-        between = np.bincount(program[1:-1], minlength=size)
-        ran = between > 0
-        ran[program[[0, -1]]] = True
-        steps[ran] += arrays.rows_of(own)
+        own = job.steps.get((host, int(runs["core"][rows.start])), NO_STEPS)
+        program = runs["program"][rows]
+        every = np.bincount(program, minlength=size)
+        inside += every - np.bincount(
+            program[_outside(runs["start_ps"][rows], own)], minlength=size
+        )
+        between = np.maximum(every - np.bincount(program[[0, -1]], minlength=size), 0)
+        steps[every > 0] += own.count
         inner += between
     per_step = inside / np.maximum(steps, 1)
     # Two compilations of a module may share their ops, which then name only one of them. Those
@@ -81,9 +84,9 @@ def _runs_per_step(job: Job, host: int, has_ops: Array) -> Array:
     return per_step
 
 
-def _in_steps(ordered_ps: Array, steps: Columns) -> Array:
-    """Most steps start as another ends, so only the edges of a few stretches are looked up."""
+def _outside(ordered_ps: Array, steps: CoreSteps) -> Array:
+    """Which times fall in no step. Most steps touch, so only a few edges need looking up."""
     stretches = intervals.merge(steps["start_ps"], steps["start_ps"] + steps["step_ps"])
     edges = np.searchsorted(ordered_ps, np.column_stack(stretches).ravel())
     lengths = np.diff([0, *edges.tolist(), len(ordered_ps)])
-    return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths)
+    return np.repeat(np.arange(len(lengths)) % 2 == 0, lengths)

@@ -40,7 +40,7 @@ class Network(Struct, dict=True):
     def of(cls, job: Job) -> "Network":
         received = [_first(job, host, outgoing=False) for host in range(len(job.hosts))]
         devices = [arrays.distinct(table["destination"]) for table in received]
-        network = cls(job, devices, job.names, received)
+        network = cls(job, devices, list(job.names), received)
         for table in received:
             table["peer"] = network.owners(table["source"])
         pair_up_offsets(received, job.link.gbps)

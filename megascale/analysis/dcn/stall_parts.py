@@ -10,7 +10,7 @@ from msgspec import Struct
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
 from megascale.analysis.job import Job, step_of
-from megascale.analysis.steps.parts import host_means
+from megascale.analysis.steps.parts import host_counts, host_means
 from megascale.model.collective import Collective
 from megascale.model.tables.summary import WAIT_PARTS
 
@@ -25,7 +25,7 @@ class StallParts(Struct, frozen=True):
 
 def stall_parts(job: Job) -> StallParts:
     hosts, size = len(job.hosts), len(job.collectives)
-    steps = np.bincount(job.steps["host"], minlength=hosts)
+    steps = host_counts(job.steps, hosts)
     stall_ms = host_means(job.steps, "dcn_stall_ps", hosts) / 1e9
     by_host, by_collective = np.zeros((len(WAIT_PARTS), hosts)), np.zeros((len(WAIT_PARTS), size))
     for host in np.flatnonzero(steps).tolist():

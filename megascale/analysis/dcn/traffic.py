@@ -22,9 +22,7 @@ class Traffic(Struct, frozen=True):
     device_bytes: Array  # from the device that is busiest over the step, which may sit some out
     link_bytes: Array  # on the link of the host that is busiest over the step
     peak_link_bytes: Array  # on the link that this collective alone loads most
-    device_step_bytes: float | None
-    host_step_bytes: float | None
-    # The same two totals, as multiples of the step's bytes by XProf's formula.
+    # The step's total for that device and that host, as multiples of its bytes by XProf's formula.
     device_share: float
     host_share: float
 
@@ -43,15 +41,11 @@ def dcn_traffic(collectives: Sequence[Collective], per_step: Array, topology: To
     sent_by_pattern = np.bincount(pattern, sent, len(patterns))
     device = np.argmax(sent_by_pattern @ device_shares)
     host = np.argmax(sent_by_pattern @ host_shares)
-    device_bytes = sizes * device_shares[pattern, device]
-    link_bytes = sizes * host_shares[pattern, host]
     by_formula = sent.sum() or 1
     return Traffic(
-        device_bytes=device_bytes,
-        link_bytes=link_bytes,
+        device_bytes=sizes * device_shares[pattern, device],
+        link_bytes=sizes * host_shares[pattern, host],
         peak_link_bytes=sizes * host_shares.max(axis=1)[pattern],
-        device_step_bytes=_total(device_bytes * per_step),
-        host_step_bytes=_total(link_bytes * per_step),
         device_share=float(sent_by_pattern @ device_shares[:, device] / by_formula),
         host_share=float(sent_by_pattern @ host_shares[:, host] / by_formula),
     )
@@ -93,7 +87,3 @@ def _slice_size(collectives: list[Collective]) -> int:
     """Devices in a slice, or 0 if unknown. Every collective but a one-to-one lists them all."""
     listed = (device for c in collectives if not c.is_one_to_one for device in c.groups.devices)
     return int(index_in_slice(np.fromiter(listed, int)).max(initial=-1)) + 1
-
-
-def _total(sizes: Array) -> float | None:
-    return None if np.isnan(sizes).any() else float(np.round(sizes.sum()))

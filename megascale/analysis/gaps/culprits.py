@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from megascale._common import arrays
-from megascale._common.arrays import Array, Columns
+from megascale._common.arrays import Columns
 from megascale.analysis.gaps.idle import Times, idle_within, step_idle
-from megascale.analysis.steps.parts import host_rows
+from megascale.analysis.steps.parts import Steps, steps_where
 from megascale.model.frames import read_frame, users_frames
 from megascale.model.host_code import Activity
 from megascale.model.summary import HostSummary
@@ -76,15 +75,12 @@ def doing_in_steps(host: HostSummary, steps: Columns) -> str | None:
     return _leading(idle_within(host, steps["start_ps"], steps["start_ps"] + steps["step_ps"]))
 
 
-def doing_more_than_peers(
-    hosts: Sequence[HostSummary], late: int, steps: Columns, left_out: Array
-) -> str | None:
-    """What the host `late` did while idle, beyond what the others did. `steps` has all hosts'."""
+def doing_more_than_peers(hosts: Sequence[HostSummary], late: int, gaps: Steps) -> str | None:
+    """What the host `late` did while idle, beyond what the others did. Interruptions aside."""
 
     def idle(chosen: list[int]) -> Times:
-        slices = [host_rows(steps, host) for host in chosen]
-        parts = [arrays.select(arrays.select(steps, rows), ~left_out[rows]) for rows in slices]
-        return step_idle(hosts, arrays.concat(parts, steps)).times
+        own = {core: steps for core, steps in gaps.items() if core[0] in chosen}
+        return step_idle(hosts, steps_where(own, lambda steps: ~steps["is_interrupted"])).times
 
     others = [host for host in range(len(hosts)) if host != late]
     own, peers = idle([late]), idle(others[:: len(others) // _MOST_PEERS + 1])

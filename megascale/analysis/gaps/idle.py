@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
-from megascale.analysis.steps.parts import core_rows
+from megascale.analysis.steps.parts import Steps
 from megascale.model import intervals
 from megascale.model.host_code import Activity
 from megascale.model.summary import HostSummary
@@ -34,15 +34,14 @@ def idle_within(host: HostSummary, start_ps: Array, end_ps: Array) -> Times:
     return _by_activity(host, _rows_within(host, start_ps, end_ps))
 
 
-def step_idle(hosts: Sequence[HostSummary], steps: Columns) -> StepIdle:
-    """`steps` are rows of CORE_STEPS. The mean is over the hosts that have any."""
+def step_idle(hosts: Sequence[HostSummary], steps: Steps) -> StepIdle:
+    """The mean over the hosts that are in `steps`, each measured on its first core."""
     times: Counter[Activity] = Counter()
-    first_cores = {int(steps["host"][own.start]): own for own in core_rows(steps)[::-1]}
-    parts, gaps, by_host = [], 0.0, dict(sorted(first_cores.items()))
-    for index, rows in by_host.items():
-        own = arrays.select(steps, rows)
+    first_cores = {host: own for (host, _), own in reversed(steps.items())}
+    parts, gaps = [], 0.0
+    for index, own in reversed(first_cores.items()):
         found = _rows_within(hosts[index], own["start_ps"], own["start_ps"] + own["step_ps"])
-        weight = 1 / (arrays.rows_of(own) * len(by_host))
+        weight = 1 / (own.count * len(first_cores))
         found["idle_ps"] *= weight
         gaps += len(arrays.distinct(found["start_ps"])) * weight
         times.update(_by_activity(hosts[index], found))

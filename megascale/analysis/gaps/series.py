@@ -3,10 +3,9 @@
 import numpy as np
 from msgspec import Struct
 
-from megascale._common import arrays
 from megascale._common.arrays import Array
 from megascale.analysis.job import Job
-from megascale.analysis.steps.parts import core_rows
+from megascale.analysis.steps.parts import NO_STEPS
 from megascale.model.results.steps import Interruption
 
 
@@ -22,14 +21,11 @@ class StepSeries(Struct, frozen=True):
 def step_series(job: Job) -> StepSeries:
     """Hosts wait for each other, so any core shows every interruption. This is the most idle."""
     every = job.regular.all_gaps
-    rows = max(
-        core_rows(every), key=lambda own: every["launch_gap_ps"][own].sum(), default=slice(0)
-    )
-    steps = arrays.select(every, rows)
-    index = int(steps["host"][0]) if len(steps["host"]) else 0
-    is_interrupted = job.regular.is_interrupted[rows]
-    shown = (steps["step"] >= 0) | is_interrupted  # the capture may have cut its first run
-    steps, is_interrupted = arrays.select(steps, shown), is_interrupted[shown]
+    index, core = max(every, key=lambda each: every[each]["launch_gap_ps"].sum(), default=(0, 0))
+    steps = every.get((index, core), NO_STEPS)
+    # The first is left out unless it is interrupted, as the capture may have cut its run.
+    steps = steps.only((steps["step"] >= 0) | steps["is_interrupted"])
+    is_interrupted = steps["is_interrupted"]
     host, marked = job.hosts[index], {}
     first_ns = min((each.start_ns for each in job.hosts if each.start_ns), default=0)
     later_ms = ((host.start_ns or first_ns) - first_ns) / 1e6

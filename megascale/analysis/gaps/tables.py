@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from megascale._common import arrays
 from megascale.analysis.job import Job
-from megascale.analysis.steps.parts import host_rows
+from megascale.analysis.steps.parts import NO_STEPS
 from megascale.model.tables.gaps import COMPILES, GAPS
 from megascale.model.tables.schema import from_rows
 
@@ -32,9 +32,10 @@ def gaps_table(job: Job) -> pa.Table:
 
 def step_count(job: Job, host: int) -> int:
     """From one start of the step's module to the next, with the first and the interrupted ones."""
-    steps = job.regular.all_gaps
-    own = host_rows(steps, host)
-    return int(np.bincount(steps["core"][own]).max(initial=0))
+    every = job.regular.all_gaps
+    return max(
+        (every.get((host, core), NO_STEPS).count for core in job.hosts[host].cores), default=0
+    )
 
 
 def compiles_table(job: Job) -> pa.Table:

@@ -25,7 +25,6 @@ class Levels(Struct, frozen=True):
     noise: float  # the standard deviation of one step's time
     freedom: int  # the degrees of freedom of `noise`
     pauses: Array  # [unit, step]: the pause's length, or 0
-    step_pauses: Array  # for each step, the pause that most units had in it
 
     @property
     def error(self) -> Array:
@@ -59,8 +58,7 @@ def fit(times: Array) -> Levels:
     is_usual, noise, freedom = _without_pauses(start)
     level, is_pause = _mean(times, is_usual), ~is_usual & (start > 0)
     residuals = np.subtract(times, level[:, None], out=start)  # a large job's table is 100 MB
-    pauses, seen = np.where(is_pause, residuals, 0), np.isfinite(times)
-    step_pauses = low_quantile(np.where(seen, pauses, np.nan).T, 0.5) * (seen.sum(axis=0) > 1)
+    pauses = np.where(is_pause, residuals, 0)
     # What moves all units together, such as the data of a step, is no noise between them.
     step_effect = _mean(residuals.T, is_usual.T)
     left = freedom - int(is_usual.any(axis=0).sum()) + 1
@@ -69,7 +67,13 @@ def fit(times: Array) -> Levels:
         between = _deviation(residuals[is_usual], left)
         if between < noise:
             noise, freedom = between, left
-    return Levels(level, is_usual.sum(axis=1), noise, freedom, pauses, np.nan_to_num(step_pauses))
+    return Levels(level, is_usual.sum(axis=1), noise, freedom, pauses)
+
+
+def step_pauses(levels: Levels, seen: Array) -> Array:
+    """For each step, the pause that most units had in it. `seen` says which units have the step."""
+    most_had = low_quantile(np.where(seen, levels.pauses, np.nan).T, 0.5)
+    return np.where(seen.sum(axis=0) > 1, most_had, 0)
 
 
 def least_pause(times: Array) -> float:

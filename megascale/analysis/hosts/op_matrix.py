@@ -72,6 +72,6 @@ def _keys(job: Job, ops: Columns) -> list[tuple]:
     Slices may have their own ids for one program, so the id counts only if a core ran several.
     """
     names = ["name", "module", "flops", "bytes_accessed"]
-    if job.regular.whole_runs["compilation"].any():
+    if any(runs["compilation"].any() for runs in job.regular.whole_runs.values()):
         names.append("program_id")
     return list(zip(*(ops[name].tolist() for name in names), strict=True))

@@ -42,11 +42,12 @@ def split_pauses(
     """The hosts that pause most, down to the first that chance explains, and the other pauses."""
     every_ms = np.where(launches.pauses >= least_ms, launches.pauses, 0)
     seen, regular = (
-        np.isfinite(grid.host_table(rows, rows["step"]))
+        np.isfinite(grid.host_table(rows, lambda own: own["step"]))
         for rows in (job.regular.all_gaps, job.steps)
     )
+    step_pauses = model.step_pauses(launches, seen)
     # Interrupted steps are evidence too, as a checkpoint may fall on one of a host's few pauses.
-    shared = ALIKE * launches.step_pauses > every_ms
+    shared = ALIKE * step_pauses > every_ms
     own_ms, left_ms, found = every_ms * ~shared, every_ms * regular, []
     # Each host that stands out is judged among those left, so work on lists and not on the tables.
     hosts, steps_of = np.nonzero(own_ms)
@@ -57,7 +58,7 @@ def split_pauses(
         if not lengths.any() or hosts_left < 2:
             break
         typical_ms = lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)]  # by time lost
-        telling = ALIKE * launches.step_pauses < typical_ms
+        telling = ALIKE * step_pauses < typical_ms
         alike = np.flatnonzero(lengths_ms > typical_ms / ALIKE)
         counts = np.bincount(hosts[alike[telling[steps_of[alike]]]], minlength=len(seen))
         numbers = np.flatnonzero(seen[host] & telling)

@@ -1,16 +1,20 @@
 """Line the devices' steps up in one table, since hosts start capturing in different steps."""
 
+from collections.abc import Callable
+
 import numpy as np
 from msgspec import Struct
 
 from megascale._common import arrays
-from megascale._common.arrays import Array, Columns
+from megascale._common.arrays import Array
 from megascale.analysis.hosts.clocks import Clocks
 from megascale.analysis.hosts.model import row_means
 from megascale.analysis.hosts.strays import own_devices
 from megascale.analysis.job import Job
-from megascale.analysis.steps.parts import Core, rows_by_core
+from megascale.analysis.steps.parts import Core, CoreSteps, Steps
 from megascale.model.topology import slice_of
+
+Values = Callable[[CoreSteps], Array]  # gives a value for each of a core's steps
 
 
 class SideBySide(Struct, frozen=True):
@@ -24,12 +28,12 @@ class SideBySide(Struct, frozen=True):
 
     @classmethod
     def of(cls, job: Job, clocks: Clocks) -> "SideBySide":
-        runs, by_host = job.regular.whole_runs, dict[int, dict[Core, Columns]]()
-        for (host, core), rows in rows_by_core(runs).items():
+        runs, by_host = job.regular.whole_runs, dict[int, Steps]()
+        for (host, core), its_runs in runs.items():
             if core not in job.hosts[host].second_cores:
-                by_host.setdefault(host, {})[host, core] = arrays.select(runs, rows)
+                by_host.setdefault(host, {})[host, core] = its_runs
         leads = {host: next(iter(own.values())) for host, own in by_host.items()}
-        longest = max(leads, key=lambda host: arrays.rows_of(leads[host]), default=0)
+        longest = max(leads, key=lambda host: leads[host].count, default=0)
         firsts = {}
         for host, own in by_host.items():
             # Hosts end their runs together, and one host's devices start theirs together.
@@ -39,7 +43,8 @@ class SideBySide(Struct, frozen=True):
                 firsts[device] = first + _runs_apart(leads[host], its_runs, "start_ps", 0)
         devices = list(firsts)
         first_columns = np.array(list(firsts.values()), int) - min(firsts.values(), default=0)
-        last_run = max(table["run"].max(initial=0) for table in (runs, job.regular.all_gaps))
+        every = (*runs.values(), *job.regular.all_gaps.values())
+        last_run = max((steps["run"][-1] for steps in every), default=0)
         columns = int(first_columns.max(initial=0) + last_run + 1)
         return cls(
             devices,
@@ -49,12 +54,12 @@ class SideBySide(Struct, frozen=True):
             len(job.hosts),
         )
 
-    def table(self, steps: Columns, values: Array) -> Array:
-        """`values` has one for each row of `steps`, a CORE_STEPS. The rest is NaN."""
+    def table(self, steps: Steps, values: Values) -> Array:
+        """Each step's value in its device's row and its run's column. The rest is NaN."""
         places = {place: place for place in range(len(self.devices))}
         return self._filled(len(places), places, steps, values)
 
-    def host_table(self, steps: Columns, values: Array) -> Array:
+    def host_table(self, steps: Steps, values: Values) -> Array:
         """The same with a row for each host, which is that of its first device."""
         firsts = arrays.run_starts(self.hosts)
         places = dict(zip(self.hosts[firsts].tolist(), firsts.tolist(), strict=True))
@@ -67,15 +72,15 @@ class SideBySide(Struct, frozen=True):
             means[self.hosts[rows.start]] = row_means(table[rows].T)
         return means
 
-    def _filled(self, size: int, places: dict[int, int], steps: Columns, values: Array) -> Array:
-        found, rows = np.full((size, self.columns), np.nan), rows_by_core(steps)
+    def _filled(self, size: int, places: dict[int, int], steps: Steps, values: Values) -> Array:
+        found = np.full((size, self.columns), np.nan)
         for row, place in places.items():
-            own = rows.get(self.devices[place], slice(0))
-            found[row, self.first_columns[place] + steps["run"][own]] = values[own]
+            if (own := steps.get(self.devices[place])) is not None:
+                found[row, self.first_columns[place] :][own["run"]] = values(own)
         return found
 
 
-def _runs_apart(lead: Columns, own: Columns, moment: str, shift_ps: int) -> int:
+def _runs_apart(lead: CoreSteps, own: CoreSteps, moment: str, shift_ps: int) -> int:
     """What to add to `own`'s run numbers. The two runs that are closest in time are the same."""
     times_ps = own[moment] + shift_ps
     place = arrays.nearest(lead[moment], times_ps)

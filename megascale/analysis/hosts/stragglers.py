@@ -16,7 +16,13 @@ from megascale.analysis.hosts.op_matrix import op_times
 from megascale.analysis.hosts.pauses import Pauses, PausingHost, split_pauses
 from megascale.analysis.hosts.side_by_side import SideBySide, host_slices
 from megascale.analysis.job import Job, step_of
-from megascale.analysis.steps.parts import lower_medians, own_gaps_ps, rows_by_core
+from megascale.analysis.steps.parts import (
+    CoreSteps,
+    Steps,
+    own_gaps_ps,
+    steps_where,
+    usual_by_compilation,
+)
 
 
 class Straggler(Struct, frozen=True):
@@ -65,8 +71,7 @@ def find_lateness(
 
     `spread` is how much sound devices differ in the rate of their copies.
     """
-    gaps = job.regular.all_gaps
-    gaps_ms = grid.host_table(gaps, own_gaps_ps(gaps) / 1e9)
+    gaps_ms = grid.host_table(job.regular.all_gaps, lambda own: own_gaps_ps(own) / 1e9)
     launches = model.fit(gaps_ms)
     comparisons = {"late_launch": _of_hosts(launches, false_alarms)}
     if job.platform == "tpu":  # CPU devices share their cores with whatever else runs
@@ -74,8 +79,7 @@ def find_lateness(
     if arrays.rows_of(copies):
         comparisons["slow_copies"] = _copies(job, grid, copies, spread, false_alarms)
     if job.hosts_with_untraced_cores and job.is_whole:
-        runs = job.regular.whole_runs
-        ici_ms = grid.host_table(runs, runs["ici_ps"] / 1e9)
+        ici_ms = grid.host_table(job.regular.whole_runs, lambda own: own["ici_ps"] / 1e9)
         comparisons["untraced_chip"] = _of_hosts(model.fit(ici_ms), false_alarms)
     found = [s for cause, each in comparisons.items() for s in _slow(job, cause, each, least_ms)]
     pausing, pauses = split_pauses(job, grid, launches, least_ms, false_alarms)
@@ -117,9 +121,9 @@ def _of_devices(grid: SideBySide, logs: model.Scores, own_ms: Array) -> Comparis
 
 def _compute(job: Job, grid: SideBySide, false_alarms: float) -> Comparison:
     """A slow chip takes longer over the same ops. One that only has more work does not."""
-    runs = arrays.select(job.regular.whole_runs, job.regular.whole_runs["compute_ps"] > 0)
-    logs = np.log(runs["compute_ps"])
-    times = grid.table(runs, logs - lower_medians(runs["compilation"], logs))
+    runs = steps_where(job.regular.whole_runs, lambda own: own["compute_ps"] > 0)
+    usual = np.log(usual_by_compilation(runs, "compute_ps"))
+    times = grid.table(runs, lambda own: np.log(own["compute_ps"]) - usual[own["compilation"]])
     levels = model.fit(times)
     level = levels.level
     if not any(host.compute_is_merged for host in job.hosts):  # such a fixture keeps no single ops
@@ -128,7 +132,7 @@ def _compute(job: Job, grid: SideBySide, false_alarms: float) -> Comparison:
         level = op_times(job, grid.devices).slowness() - by_chance
     level = level - _slower_slices(job, grid, level)
     scores = model.compare(level, levels.error, levels.freedom, false_alarms)
-    own_ms = model.row_means(grid.table(runs, runs["compute_ps"] / 1e9))
+    own_ms = model.row_means(grid.table(runs, lambda own: own["compute_ps"] / 1e9))
     return _of_devices(grid, scores, own_ms)
 
 
@@ -150,18 +154,16 @@ def _copies(
     """By the time that a byte takes, since the stages of a pipeline may copy different amounts."""
     time_ps, out_bytes, back_bytes = timed_copies(copies)
     size = out_bytes + back_bytes
-    runs = job.regular.whole_runs
-    run = np.full(len(size), -1)
-    runs_of = rows_by_core(runs)
-    for core, rows in rows_by_core(copies).items():
-        own = runs_of.get(core, slice(0, 0))
-        place = step_of(copies["start_ps"][rows], arrays.select(runs, own))
-        run[rows] = np.where(place < 0, -1, own.start + place)
-    run_ps, run_bytes = (np.bincount(run + 1, v, len(runs["run"]) + 1)[1:] for v in (time_ps, size))
-    run_ps = np.where(run_bytes > 0, run_ps, np.nan)
-    logs, times_ms = (
-        grid.table(runs, v) for v in (np.log(run_ps / np.maximum(run_bytes, 1)), run_ps / 1e9)
-    )
+    runs: Steps = {}
+    for rows in arrays.slices(copies["host"], copies["core"]):
+        core = int(copies["host"][rows.start]), int(copies["core"][rows.start])
+        if (own := job.regular.whole_runs.get(core)) is not None:
+            place = step_of(copies["start_ps"][rows], own) + 1
+            ps, count = (np.bincount(place, v[rows], own.count + 1)[1:] for v in (time_ps, size))
+            sums = {"run": own["run"], "ps": ps, "bytes": count}
+            runs[core] = CoreSteps(arrays.select(sums, count > 0))
+    logs = grid.table(runs, lambda own: np.log(own["ps"] / np.maximum(own["bytes"], 1)))
+    times_ms = grid.table(runs, lambda own: own["ps"] / 1e9)
     # The older record doesn't say whose a copy is, so there only whole hosts can be compared.
     by_host = any(host.transfer_record != "action_graph" for host in job.hosts)
     if by_host:

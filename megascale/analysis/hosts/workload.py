@@ -26,7 +26,7 @@ def find_uneven_work(
     job: Job, grid: SideBySide, slow: set[Core], least_ms: float, false_alarms: float
 ) -> UnevenWork | None:
     """None unless the busiest device, `slow` ones aside, computes `least_ms` over the mean one."""
-    compute_ms = grid.table(job.steps, job.steps["compute_ps"] / 1e9)
+    compute_ms = grid.table(job.steps, lambda own: own["compute_ps"] / 1e9)
     compute_ms[[device in slow for device in grid.devices]] = np.nan
     seen = np.isfinite(compute_ms).sum(axis=0)
     most_have = 2 * seen > max(seen.max(initial=0), 2)

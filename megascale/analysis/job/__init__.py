@@ -1,7 +1,7 @@
 """All hosts' summaries, with the numbering, link and steps that every analysis shares."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,8 +13,9 @@ from megascale._common.arrays import Array, Columns
 from megascale.analysis.dcn.traffic import Traffic, dcn_traffic
 from megascale.analysis.hosts.strays import Stray, split_strays
 from megascale.analysis.steps.interruptions import Interruption
-from megascale.analysis.steps.parts import Step, rows_by_core
+from megascale.analysis.steps.parts import NO_STEPS, Core, Step, Steps
 from megascale.analysis.steps.regular import RegularSteps, regular_steps
+from megascale.model import intervals
 from megascale.model.collective import Collective
 from megascale.model.groups import parse_groups
 from megascale.model.hardware import Link, LinkOptions, find_link
@@ -66,8 +67,8 @@ class Job(Struct, dict=True):
         return self.hosts[0].platform
 
     @property
-    def steps(self) -> Columns:
-        """A row for each regular step of each core."""
+    def steps(self) -> Steps:
+        """Each core's regular steps."""
         return self.regular.steps
 
     @property
@@ -93,9 +94,9 @@ class Job(Struct, dict=True):
         runs = np.bincount(totals["collective"], totals["occurrences"], len(self.collectives))
         return dcn_traffic(self.collectives, runs, self.topology)
 
-    @property
-    def names(self) -> list[str]:
-        return [host.host for host in self.hosts]
+    @cached_property
+    def names(self) -> Sequence[str]:
+        return tuple(host.host for host in self.hosts)
 
     @cached_property
     def sizes(self) -> Array:
@@ -143,36 +144,33 @@ class Job(Struct, dict=True):
             parts.append(part | {"host": np.full(arrays.rows_of(own), index, np.int32)})
         return arrays.concat(parts)
 
-    @cached_property
-    def _step_rows(self) -> dict[tuple[int, int], slice]:
-        return rows_by_core(self.steps)
-
     @property
-    def stepping_cores(self) -> list[tuple[int, int]]:
+    def stepping_cores(self) -> list[Core]:
         """The (host, core) pairs that have a regular step."""
-        return list(self._step_rows)
+        return list(self.steps)
 
     def core_steps(self, host: int, core: int) -> Columns:
-        return arrays.select(self.steps, self._step_rows.get((host, core), slice(0)))
+        return dict(self.steps.get((host, core), NO_STEPS))
 
     def detailed_steps(self, host: int, core: int) -> Columns:
         """The core's regular steps whose occurrences and transfers were all kept."""
-        return self._detailed_steps.get((host, core)) or self.core_steps(host, core)
+        return self._detailed_steps.get((host, core)) or dict(NO_STEPS)
 
     @cached_property
-    def _detailed_steps(self) -> dict[tuple[int, int], Columns]:
+    def _detailed_steps(self) -> dict[Core, Columns]:
         found = {}
-        for host, core in self._step_rows:
+        for (host, core), steps in self.steps.items():
+            rows = slice(None)
             if window := self.hosts[host].detail_window_ps:
-                steps = self.core_steps(host, core)
-                first = np.searchsorted(steps["start_ps"], window[0])
-                stop = np.searchsorted(steps["start_ps"] + steps["step_ps"], window[1], "right")
-                found[host, core] = arrays.select(steps, slice(first, stop))
+                start_ps = steps["start_ps"]
+                stop = np.searchsorted(start_ps + steps["step_ps"], window[1], "right")
+                rows = slice(np.searchsorted(start_ps, window[0]), stop)
+            found[host, core] = dict(steps.only(rows))
         return found
 
     def first_core(self, host: int) -> int:
         cores = self.hosts[host].cores
-        return next((core for core in cores if (host, core) in self._step_rows), cores[0])
+        return next((core for core in cores if (host, core) in self.steps), cores[0])
 
     def core_occurrences(self, host: int, core: int) -> Columns:
         """By collective, then time."""
@@ -185,9 +183,6 @@ def _detail(collective: Collective) -> tuple[bool, bool, bool]:
     return collective.bytes is not None, collective.recv_op is not None, bool(collective.scope)
 
 
-def step_of(times: Array, steps: Columns) -> Array:
+def step_of(times: Array, steps: Mapping[str, Array]) -> Array:
     """The row of `steps`, which are one core's, that each time falls in; or -1."""
-    if not arrays.rows_of(steps):
-        return np.full(len(times), -1)
-    row = np.searchsorted(steps["start_ps"], times, side="right") - 1
-    return np.where(times < steps["start_ps"][row] + steps["step_ps"][row], row, -1)
+    return intervals.covering(steps["start_ps"], steps["step_ps"], times)

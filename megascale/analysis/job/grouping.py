@@ -1,5 +1,6 @@
 """Group a table's rows as `--by` asks: over the whole job, by host, or by core."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,5 +18,5 @@ def row_keys(table: Columns, item: str, items: int, by: str) -> Array:
     return place[by] * max(items, 1) + table[item]
 
 
-def place_columns(hosts: list[str], places: Array) -> dict[str, Any]:
+def place_columns(hosts: Sequence[str], places: Array) -> dict[str, Any]:
     return {"host": arrays.labels(hosts, places // _CORE_SPAN), "core": places % _CORE_SPAN}

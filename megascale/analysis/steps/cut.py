@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec import Struct
 
-from megascale._common import arrays, end_to_end
+from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
 from megascale.analysis.steps.delays import core_delays
+from megascale.analysis.steps.parts import Core, CoreSteps, Steps
 from megascale.analysis.steps.step_module import step_rows
 from megascale.model.collective import Program
 from megascale.model.summary import HostSummary
 from megascale.model.tables.schema import as_views
-from megascale.model.tables.steps import CORE_STEPS, CUT_TABLES
+from megascale.model.tables.steps import CUT_TABLES
 from megascale.model.tables.summary import STEP_PARTS
 
 PART_COLUMNS = tuple(f"{part}_ps" for part in STEP_PARTS)
@@ -20,54 +21,47 @@ _SUMMED = (*PART_COLUMNS[:-1], "barrier_ps", "sent_bytes")
 
 
 class Spans(Struct, frozen=True):
-    """Two ways to cut the same runs. The tables are by host, core and time."""
+    """Two ways to cut the same runs."""
 
-    # CORE_STEPS, from each start of the step's module to the next. A core's first has `step` -1:
-    # its start may be cut off, so it only shows what happened between the first two runs.
-    start_to_start: Columns
-    delays: Columns  # DELAYS, for each of those
-    whole_runs: Columns  # WHOLE_RUNS: each run that the capture holds from its start to its end
+    # CORE_STEPS and DELAYS, from each start of the step's module to the next. A core's first has
+    # `step` -1: its start may be cut off, so it only shows what happened between two runs.
+    start_to_start: dict[Core, Columns]
+    whole_runs: dict[Core, Columns]  # WHOLE_RUNS: those that were captured from start to end
     cores_without_module: int
 
 
 def cut_steps(hosts: Sequence[HostSummary], module: Program | None) -> Spans:
-    """Steps that were cut ahead are taken out of their summaries, so as not to be held twice."""
     cut = [
-        {name: host.tables.pop(name) for name in CUT_TABLES}
-        if host.step_module and host.step_module == module
-        else cut_host(host, module)
+        host.tables if host.step_module and host.step_module == module else cut_host(host, module)
         for host in hosts
     ]
-    steps, whole_runs = ([own[name] for own in cut] for name in ("steps", "whole_runs"))
-    # Unless some core ran two, the ids differ only as each slice has its own for one compilation.
-    recompiled = any(map(_is_recompiled, steps + whole_runs))
-    numbers: dict[Program, int] = {}
-    compilations = [
-        np.array([numbers.setdefault(p, len(numbers)) for p in host.programs], np.int32)
-        for host in (hosts if recompiled else ())
-    ]
-    return Spans(
-        _joined(steps, compilations),
-        end_to_end.join([own["delays"] for own in cut]),
-        _joined(whole_runs, compilations),
-        sum(_cores_without(host, module) for host in hosts),
-    )
+    steps, whole_runs = (_by_core([own[name] for own in cut]) for name in ("steps", "whole_runs"))
+    _number_compilations(hosts, [*steps.items(), *whole_runs.items()])
+    return Spans(steps, whole_runs, sum(_cores_without(host, module) for host in hosts))
 
 
-def _is_recompiled(table: Columns) -> bool:
-    compilation, core = table["compilation"], table["core"]
-    return bool(((compilation[1:] != compilation[:-1]) & (core[1:] == core[:-1])).any())
+def _by_core(tables: list[Columns]) -> dict[Core, Columns]:
+    return {
+        (host, int(table["core"][rows.start])): arrays.select(table, rows)
+        for host, table in enumerate(tables)
+        for rows in arrays.slices(table["core"])
+    }
 
 
-def _joined(tables: list[Columns], compilations: list[Array]) -> Columns:
-    """Join the hosts' tables. With no `compilations` to renumber theirs, all count as one."""
-    sizes = [arrays.rows_of(table) for table in tables]
-    own = [table.pop("compilation") for table in tables]
-    compilation = np.zeros(sum(sizes), np.int32)
-    if compilations:
-        np.concatenate(list(map(np.take, compilations, own)), out=compilation)
-    host = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-    return {"host": host, "compilation": compilation} | end_to_end.join(tables)
+def _number_compilations(hosts: Sequence[HostSummary], tables: list[tuple[Core, Columns]]) -> None:
+    """Replace each host's own numbers for the module's compilations with the job's.
+
+    Each slice may have its own id for one compilation, so all count as one unless a core ran two.
+    """
+    if any((own["compilation"] != own["compilation"][0]).any() for _, own in tables):
+        numbers: dict[Program, int] = {}
+        codes = [[numbers.setdefault(p, len(numbers)) for p in host.programs] for host in hosts]
+        for (host, _), own in tables:
+            own["compilation"] = np.array(codes[host], np.int32)[own["compilation"]]
+    else:
+        zeros = np.zeros(max((arrays.rows_of(own) for _, own in tables), default=0), np.int32)
+        for _, own in tables:
+            own["compilation"] = zeros[: arrays.rows_of(own)]
 
 
 def _cores_without(host: HostSummary, module: Program | None) -> int:
@@ -77,29 +71,25 @@ def _cores_without(host: HostSummary, module: Program | None) -> int:
     return sum(not any(code in own for code in codes) for own in programs)
 
 
-def run_steps(hosts: Sequence[HostSummary], module: Program | None) -> Columns:
+def run_steps(hosts: Sequence[HostSummary], module: Program | None) -> Steps:
     """Each whole run as a row of CORE_STEPS, for a capture too short to hold a step."""
-    parts = [
-        own | {"host": np.full(arrays.rows_of(own), index, np.int32)}
+    return {
+        (index, int(runs["core"][0])): own
         for index, host in enumerate(hosts)
-        for own in (_whole_runs(host, *core) for core in _stepping_cores(host, module))
-    ]
-    return arrays.concat(parts, CORE_STEPS.names)
+        for runs, marks in _stepping_cores(host, module)
+        if (own := CoreSteps(_whole_runs(host, runs, marks))).count
+    }
 
 
 def cut_host(host: HostSummary, module: Program | None) -> dict[str, Columns]:
-    """The tables of `Spans`, with no `host`. `compilation` is a place in the host's `programs`."""
+    """The host's CUT_TABLES. In these, `compilation` is a place in its own `programs`."""
     parts: dict[str, list[Columns]] = {name: [] for name in CUT_TABLES}
     for runs, marks in _stepping_cores(host, module):
         steps = _start_to_start(runs, marks, first_step=0 if host.is_part else -1)
         if arrays.rows_of(steps):
-            parts["steps"].append(steps)
-            parts["delays"].append(core_delays(steps))
+            parts["steps"].append(steps | core_delays(steps))
         parts["whole_runs"].append(_whole_runs(host, runs, marks))
-    return {
-        name: as_views([f for f in schema if f.name != "host"], arrays.concat(parts[name]))
-        for name, schema in CUT_TABLES.items()
-    }
+    return {name: as_views(CUT_TABLES[name], arrays.concat(parts[name])) for name in CUT_TABLES}
 
 
 def _stepping_cores(host: HostSummary, module: Program | None) -> Iterator[tuple[Columns, Array]]:

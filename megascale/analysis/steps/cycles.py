@@ -4,12 +4,16 @@ A capture seldom holds a whole number of such cycles, so its mean would depend o
 Nor is the pattern noise: it says nothing about how well the mean is known.
 """
 
+from collections.abc import Collection
+from typing import TypeVar
+
 import numpy as np
 
 from megascale._common import arrays
-from megascale._common.arrays import Array, Columns
-from megascale.analysis.steps.parts import core_rows
+from megascale._common.arrays import Array
+from megascale.analysis.steps.parts import CoreSteps, Steps
 
+T = TypeVar("T")
 LONGEST_CYCLE = 12  # in steps. What recurs less often than this counts as rare
 _LEAST_SWING = 0.03  # of the step: a smaller pattern moves the mean too little to matter
 _BY_CHANCE = 0.01  # how often noise may pass for a cycle of a given length
@@ -33,20 +37,19 @@ def period_of(numbers: Array, values: Array) -> int:
     return 1
 
 
-def cycle_length(steps: Columns) -> int:
+def cycle_length(steps: Steps) -> int:
     """The number of steps after which most cores' step times repeat, or 1."""
-    found = [_core_cycle(arrays.select(steps, rows)) for rows in some_cores(steps)]
+    found = [_core_cycle(own) for own in some_cores(steps.values())]
     votes = np.bincount(np.array(found, int), minlength=2)
     length = int(votes.argmax())
     return length if 2 * votes[length] > len(found) else 1
 
 
-def some_cores(steps: Columns) -> list[slice]:
-    cores = core_rows(steps)
-    return cores[:: len(cores) // _MOST_CORES + 1]
+def some_cores(cores: Collection[T]) -> list[T]:
+    return list(cores)[:: len(cores) // _MOST_CORES + 1]
 
 
-def _core_cycle(steps: Columns) -> int:
+def _core_cycle(steps: CoreSteps) -> int:
     numbers, step_ps = steps["step"], steps["step_ps"]
     if len(step_ps) < 3 or step_ps.std() < _LEAST_SWING * step_ps.mean():
         return 1
@@ -63,22 +66,20 @@ def _variance(values: Array, place: Array) -> float:
     return float(((values - means[place]) ** 2).sum() / (len(values) - np.count_nonzero(counts)))
 
 
-def in_whole_cycles(steps: Columns, length: int) -> Array:
-    """As many steps from each place in the cycle, on each core. The last ones are left out."""
-    kept = np.full(arrays.rows_of(steps), length == 1)
-    for rows in core_rows(steps) if length > 1 else ():
-        places = list(arrays.groups(steps["step"][rows] % length).values())
-        if len(places) == length:
-            cycles = min(map(len, places))
-            kept[rows.start + np.concatenate([own[:cycles] for own in places])] = True
+def in_whole_cycles(steps: CoreSteps, length: int) -> Array:
+    """Which steps to keep, so that each place in the cycle has as many. The last ones go."""
+    place, kept = steps["step"] % length, np.ones(steps.count, bool)
+    counts = np.bincount(place, minlength=length)
+    for own in np.flatnonzero(counts > (cycles := counts.min())):
+        kept[np.flatnonzero(place == own)[cycles:]] = False
     return kept
 
 
-def uncertainty_ms(steps: Columns, length: int) -> float | None:
+def uncertainty_ms(steps: Steps, length: int) -> float | None:
     """The standard error of the mean step. Cores step together, so more of them don't lower it."""
-    hosts, errors = len(arrays.distinct(steps["host"])), []
-    for rows in some_cores(steps):
-        step_ps, numbers = steps["step_ps"][rows], steps["step"][rows]
+    hosts, errors = len({host for host, _ in steps}), []
+    for own in some_cores(steps.values()):
+        step_ps, numbers = own["step_ps"], own["step"]
         # Until a cycle has been seen twice over, it may be chance, and so counts as noise.
         place = numbers % (length if len(step_ps) >= 2 * length else 1)
         if len(step_ps) <= len(arrays.distinct(place)):
@@ -87,7 +88,7 @@ def uncertainty_ms(steps: Columns, length: int) -> float | None:
         # When hosts take turns to pause, a long step is followed by a short one, and the runs
         # still end at an even pace. Only the pauses at the capture's edges then move the mean.
         follows = np.diff(numbers) == 1
-        paces = np.diff(steps["run_end_ps"][rows])[follows]
+        paces = np.diff(own["run_end_ps"])[follows]
         if len(paces) >= 2 and 3 * paces.var() < step_ps[1:][follows].var():
             variance = min(variance, paces.var(ddof=1) + variance / len(step_ps) / hosts)
         errors.append(variance / len(step_ps))

@@ -16,9 +16,11 @@ def core_delays(steps: Columns) -> Columns:
     long_run_ps[whole] = _over_its_compilation(waited_ps[whole], steps["compilation"][whole])
     # The run after the last step may be cut, so assume the best of it.
     next_run_ps = np.append(long_run_ps[1:], long_run_ps.min())
+    module_ps = _over_usual(steps["step_ps"] - steps["launch_gap_ps"] - waited_ps)
     return {
         "pause_ps": pause_ps,
-        "module_ps": _over_usual(steps["step_ps"] - steps["launch_gap_ps"] - waited_ps),
+        "module_ps": module_ps,
+        "undelayed_ps": steps["step_ps"] - pause_ps - module_ps - long_run_ps,
         "run_ps": long_run_ps,
         "host_ps": _over_usual(pause_ps + next_run_ps),
     }

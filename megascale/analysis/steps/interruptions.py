@@ -15,7 +15,7 @@ from megascale._common.arrays import Array, Columns
 from megascale.analysis.gaps.culprits import doing_in_steps
 from megascale.analysis.hosts import model
 from megascale.analysis.steps.cycles import LONGEST_CYCLE, some_cores
-from megascale.analysis.steps.parts import core_numbers
+from megascale.analysis.steps.parts import Core
 from megascale.model.results.steps import Interruption
 from megascale.model.summary import HostSummary
 
@@ -23,54 +23,130 @@ _LEAST_DELAY = 0.1  # of a step. In a capture of ten steps, less moves their mea
 _CLOCK_ERROR_PS = 50 * 10**9  # how far hosts' wall clocks may differ
 
 
+_Rows = dict[Core, Array]  # some rows of each core's steps
+
+
 def find_interruptions(
-    hosts: Sequence[HostSummary], steps: Columns, delays_ps: Columns
-) -> tuple[Array, list[Interruption]]:
-    """Which rows of `steps`, cut from start to start, are interrupted; and by what."""
-    interrupted = np.zeros(arrays.rows_of(steps), bool)
-    if not len(interrupted):
+    hosts: Sequence[HostSummary], steps: dict[Core, Columns]
+) -> tuple[dict[Core, Array], list[Interruption]]:
+    """Which of each core's steps, cut from start to start, are interrupted; and by what."""
+    interrupted = {core: np.zeros(arrays.rows_of(own), bool) for core, own in steps.items()}
+    if not steps:
         return interrupted, []
-    delays, found = _Delays(hosts, steps, delays_ps), []
-    rare = [
-        rows
-        for delay_ps in (delays.module_ps, delays.host_ps)
-        for rows in _like_lengths(delay_ps, delays.least_ps)
-        if delays.has_a_cause(rows) and not delays.recurs(rows)
-    ]
-    for rows in delays.by_moment(arrays.distinct(np.concatenate(rare))) if rare else ():
-        between, waiting = delays.split(rows)
-        interrupted[between] = interrupted[waiting] = True
+    delays = _Delays(steps)
+    rare: _Rows = {}
+    for group in (*delays.like_lengths("module_ps"), *delays.like_lengths("host_ps")):
+        if not delays.recurs(group) and delays.has_a_cause(group):
+            for core, rows in group.items():
+                rare[core] = arrays.distinct(np.append(rare.get(core, rows), rows))
+    if not rare:
+        return interrupted, []
+    moments, found = _Moments(hosts, steps, rare, delays.usual_ps), []
+    for rows in moments.by_moment():
+        between, waiting = moments.split(rows)
+        for core, row in moments.places(np.append(between, waiting)):
+            interrupted[core][row] = True
         if len(between) or len(waiting):
-            found.append(delays.describe(between, waiting))
+            found.append(moments.describe(between, waiting))
     return interrupted, found
 
 
-def _like_lengths(delay_ps: Array, least_ps: float) -> Iterator[Array]:
-    """Split the rows of long delays wherever their sorted lengths jump."""
-    rows = np.flatnonzero(delay_ps > least_ps)
-    rows = rows[np.argsort(delay_ps[rows])]
-    jumps = np.flatnonzero(delay_ps[rows[1:]] > model.ALIKE * delay_ps[rows[:-1]]) + 1
-    return (np.sort(part) for part in np.split(rows, jumps) if len(part))
-
-
 class _Delays:
-    """For each step, how much longer than usual its core took to finish the next run, and why."""
+    """Tells one-off delays from those that belong to the job's usual running."""
 
-    def __init__(self, hosts: Sequence[HostSummary], steps: Columns, delays: Columns):
-        self._hosts, self._steps = hosts, steps
-        self.pause_ps, self.module_ps = delays["pause_ps"], delays["module_ps"]
-        self.run_ps, self.host_ps = delays["run_ps"], delays["host_ps"]
-        usual_ps = steps["step_ps"] - self.pause_ps - self.module_ps - self.run_ps
-        whole = steps["step"] >= 0
-        usual_ps = usual_ps[whole] if whole.any() else usual_ps
-        self.usual_ps = float(np.median(usual_ps, overwrite_input=True))
-        self.least_ps = _LEAST_DELAY * self.usual_ps
-        first_ns = min((host.start_ns for host in hosts if host.start_ns), default=0)
-        self._offsets_ps = np.array([((h.start_ns or first_ns) - first_ns) * 1000.0 for h in hosts])
+    def __init__(self, steps: dict[Core, Columns]):
+        self._steps = steps
+        # A core's first step may be cut, so it counts only if there is no other.
+        every = [own["undelayed_ps"] for own in steps.values()]
+        whole = [own["undelayed_ps"][int(own["step"][0] < 0) :] for own in steps.values()]
+        undelayed_ps = np.concatenate(whole if any(map(len, whole)) else every)
+        self.usual_ps = float(np.median(undelayed_ps, overwrite_input=True))
+        self._least_ps = _LEAST_DELAY * self.usual_ps
+
+    def like_lengths(self, name: str) -> Iterator[_Rows]:
+        """Group the long delays in a column: a group ends wherever their sorted lengths jump."""
+        long = {}
+        for core, own in self._steps.items():
+            if len(rows := np.flatnonzero(own[name] > self._least_ps)):
+                long[core] = rows, own[name][rows]
+        if not long:
+            return
+        lengths_ps = np.sort(np.concatenate([delay_ps for _, delay_ps in long.values()]))
+        jumps = np.flatnonzero(lengths_ps[1:] > model.ALIKE * lengths_ps[:-1]) + 1
+        for group in np.split(lengths_ps, jumps):
+            yield {
+                core: own
+                for core, (rows, delay_ps) in long.items()
+                if len(own := rows[(delay_ps >= group[0]) & (delay_ps <= group[-1])])
+            }
+
+    def has_a_cause(self, group: _Rows) -> bool:
+        """Whether a pause or another module explains these delays, or they are a whole step long.
+
+        Waits vary for many reasons, so a shorter one with no such cause is taken for noise.
+        """
+        for core, rows in group.items():
+            own = self._steps[core]
+            between_ps = max(own["pause_ps"][rows].max(), own["module_ps"][rows].max())
+            if between_ps > max(self._least_ps, self._jitter_ps):
+                return True
+            if own["host_ps"][rows].max() > self.usual_ps:
+                return True
+        return False
 
     @cached_property
-    def _core(self) -> Array:
-        return core_numbers(self._steps)
+    def _jitter_ps(self) -> float:
+        """The longest delay that the usual noise of launches gives, as from an uneven loader."""
+        pauses_ps = [own["pause_ps"] for own in some_cores(self._steps.values())]
+        times = np.full((len(pauses_ps), max(map(len, pauses_ps))), np.nan)
+        for row, own in enumerate(pauses_ps):
+            times[row, : len(own)] = own
+        return model.least_pause(times)
+
+    def recurs(self, group: _Rows) -> bool:
+        """Whether, on some core, these delays come back every few steps."""
+        for core, rows in group.items():
+            numbers = self._steps[core]["step"]
+            long = numbers[rows]
+            # Delays in a row are one event, such as a checkpoint that is saved in stages, unless
+            # they are much of the capture.
+            if len(long) > 2 and 3 * len(long) >= len(numbers):
+                return True
+            starts = long[np.diff(long, prepend=-3) > 1]
+            if len(starts) > 1 and (period := arrays.median(np.diff(starts))) <= LONGEST_CYCLE:
+                # Two events recur if the capture is too short to hold a third.
+                outside = max(starts[0], numbers[-1] - starts[-1])
+                if len(starts) > 2 or outside < period:
+                    return True
+        return False
+
+
+class _Moments:
+    """Gathers all cores' one-off delays into interruptions.
+
+    It works on one table, of the delayed steps and the step after each.
+    """
+
+    def __init__(
+        self, hosts: Sequence[HostSummary], steps: dict[Core, Columns], rare: _Rows, usual_ps: float
+    ):
+        self._hosts, self._cores, parts = hosts, sorted(rare), []
+        self._counts = [arrays.rows_of(steps[core]) for core in self._cores]
+        for place, core in enumerate(self._cores):
+            rows = np.append(rare[core], np.minimum(rare[core] + 1, self._counts[place] - 1))
+            rows = arrays.distinct(rows)
+            parts.append(
+                arrays.select(steps[core], rows)
+                | {"host": np.full(len(rows), core[0]), "place": np.full(len(rows), place)}
+                | {"row": rows, "is_rare": arrays.among(rows, rare[core])}
+            )
+        self._steps = table = arrays.concat(parts)
+        self._core = table["place"]
+        self.pause_ps, self.module_ps = table["pause_ps"], table["module_ps"]
+        self.run_ps, self.host_ps = table["run_ps"], table["host_ps"]
+        self.usual_ps, self.least_ps = usual_ps, _LEAST_DELAY * usual_ps
+        first_ns = min((host.start_ns for host in hosts if host.start_ns), default=0)
+        self._offsets_ps = np.array([((h.start_ns or first_ns) - first_ns) * 1000.0 for h in hosts])
 
     def _began_ps(self, rows: Array) -> Array:
         """When these steps' runs ended, by the hosts' wall clocks."""
@@ -78,43 +154,14 @@ class _Delays:
         began_ps: Array = steps["run_end_ps"][rows] + self._offsets_ps[steps["host"][rows]]
         return began_ps
 
-    def has_a_cause(self, rows: Array) -> bool:
-        """Waits vary for many reasons, so one that no pause explains must be a whole step long."""
-        between_ps = np.maximum(self.pause_ps[rows], self.module_ps[rows]).max()
-        return bool(
-            between_ps > max(self.least_ps, self._jitter_ps)
-            or self.host_ps[rows].max() > self.usual_ps
-        )
+    def places(self, rows: Array) -> Iterator[tuple[Core, int]]:
+        """Each row's core, and its row among that core's steps."""
+        cores = (self._cores[place] for place in self._core[rows].tolist())
+        return zip(cores, self._steps["row"][rows].tolist(), strict=True)
 
-    @cached_property
-    def _jitter_ps(self) -> float:
-        """The longest delay that the usual noise of launches gives, as from an uneven loader."""
-        rows = some_cores(self._steps)
-        times = np.full((len(rows), max(own.stop - own.start for own in rows)), np.nan)
-        for row, own in enumerate(rows):
-            times[row, : own.stop - own.start] = self.pause_ps[own]
-        return model.least_pause(times)
-
-    def recurs(self, rows: Array) -> bool:
-        """Whether, on some core, these delays come back every few steps."""
-        numbers, steps_of_core = self._steps["step"], np.bincount(self._core)
-        last_rows = np.cumsum(steps_of_core) - 1
-        for core, own in arrays.groups(self._core[rows]).items():
-            long = numbers[rows[own]]
-            # Delays in a row are one event, such as a checkpoint that is saved in stages, unless
-            # they are much of the capture.
-            if len(long) > 2 and 3 * len(long) >= steps_of_core[core]:
-                return True
-            starts = long[np.diff(long, prepend=-3) > 1]
-            if len(starts) > 1 and (period := np.median(np.diff(starts))) <= LONGEST_CYCLE:
-                # Two events recur if the capture is too short to hold a third.
-                outside = max(starts[0], numbers[last_rows[core]] - starts[-1])
-                if len(starts) > 2 or outside < period:
-                    return True
-        return False
-
-    def by_moment(self, rows: Array) -> list[Array]:
-        """Split the rows into those that happened together, earliest first."""
+    def by_moment(self) -> list[Array]:
+        """The rows of the delays that happened together, earliest first."""
+        rows = np.flatnonzero(self._steps["is_rare"])
         rows = rows[np.argsort(self._began_ps(rows))]
         began_ps = self._began_ps(rows)
         ended_ps = began_ps + np.maximum(self.host_ps[rows], 0) + self.module_ps[rows]
@@ -124,7 +171,7 @@ class _Delays:
     def split(self, rows: Array) -> tuple[Array, Array]:
         """The steps that hold these delays: between their runs, and then in the next run."""
         between = rows[np.maximum(self.pause_ps[rows], self.module_ps[rows]) > self.least_ps]
-        after = (rows + 1) % len(self._core)  # a core's first run never counts as long
+        after = rows[np.append(self._core[1:] == self._core[:-1], False)[rows]] + 1
         return between, after[self.run_ps[after] > self.least_ps]
 
     def describe(self, between: Array, waiting: Array) -> Interruption:
@@ -165,7 +212,7 @@ class _Delays:
         inside = (after_ps > 0) & (after_ps < step["step_ps"])
         size = len(host.programs)
         elsewhere = np.bincount(runs["program"][~inside], minlength=size)
-        seldom = 2 * elsewhere < (self._core == self._core[row]).sum()
+        seldom = 2 * elsewhere < self._counts[self._core[row]]
         time_ps = np.bincount(runs["program"][inside], runs["duration_ps"][inside], size) * seldom
         ranked = [code for code in np.argsort(-time_ps).tolist() if time_ps[code]]
         return list(dict.fromkeys(host.programs[code].module for code in ranked))

@@ -1,45 +1,96 @@
-"""Work with tables of steps: each core's rows, their usual values, and the mean step."""
+"""Hold the job's steps core by core, and find their usual values and the mean step.
 
+The cores' tables are never joined into one: for 1,000 hosts, that would copy gigabytes.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
+from megascale._common.means import ratio
 from megascale.model.results.steps import Step
+from megascale.model.tables.schema import as_views
+from megascale.model.tables.steps import CORE_STEPS
 from megascale.model.tables.summary import STEP_PARTS
 
 Core = tuple[int, int]  # the host's place in the job, and the number of the core's plane
 
 
-def core_rows(steps: Columns) -> list[slice]:
-    """The rows of each core in turn."""
-    return arrays.slices(steps["host"], steps["core"])
+class CoreSteps(Mapping[str, Array]):
+    """Some rows of one core's table of steps. They are picked from a column when it is read."""
+
+    def __init__(self, table: Columns, rows: slice | Array = slice(None)):
+        self._table, self._rows = table, rows
+        self.count = len(table["run"][rows])
+        self._totals: dict[str, int] = {}
+
+    def __getitem__(self, name: str) -> Array:
+        return self._table[name][self._rows]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._table)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def total(self, name: str) -> int:
+        if name not in self._totals:
+            self._totals[name] = int(self[name].sum())
+        return self._totals[name]
+
+    def mean(self, name: str) -> float:
+        return self.total(name) / self.count
+
+    def variance(self, name: str) -> float:
+        deviations = self[name] - self.mean(name)
+        return float((deviations * deviations).sum()) / (self.count - 1)
+
+    def only(self, wanted: slice | Array) -> "CoreSteps":
+        rows = np.arange(len(self._table["run"]))[self._rows][wanted]
+        if len(rows) and rows[-1] - rows[0] == len(rows) - 1:  # reading a slice copies nothing
+            return CoreSteps(self._table, slice(rows[0], rows[-1] + 1))
+        return CoreSteps(self._table, rows)
 
 
-def host_rows(steps: Columns, host: int) -> slice:
-    # With a key of another type, NumPy would first convert the whole column.
-    return slice(*np.searchsorted(steps["host"], np.array([host, host + 1], steps["host"].dtype)))
+Steps = dict[Core, CoreSteps]  # in order of host and core. A core with no step is left out
+NO_STEPS = CoreSteps(as_views(CORE_STEPS) | {"is_interrupted": np.zeros(0, bool)})
 
 
-def host_means(steps: Columns, name: str, hosts: int) -> Array:
+def steps_where(steps: Steps, wanted: Callable[[CoreSteps], Array]) -> Steps:
+    chosen = ((core, own.only(wanted(own))) for core, own in steps.items())
+    return {core: own for core, own in chosen if own.count}
+
+
+def joined(steps: Steps, name: str) -> Array:
+    """One column of all the cores, end to end."""
+    return np.concatenate([own[name] for own in steps.values()] or [np.zeros(0, np.int64)])
+
+
+def host_counts(steps: Steps, hosts: int) -> Array:
+    """How many steps each host has, summed over its cores."""
+    return _by_host(steps, [own.count for own in steps.values()], hosts)
+
+
+def host_means(steps: Steps, name: str, hosts: int) -> Array:
     """The mean of a column on each host. NaN for a host that has no step."""
-    rows = (host_rows(steps, host) for host in range(hosts))
-    return np.array([steps[name][own].mean() if own.stop > own.start else np.nan for own in rows])
+    totals = _by_host(steps, [own.total(name) for own in steps.values()], hosts)
+    return ratio(totals, host_counts(steps, hosts))
 
 
-def rows_by_core(steps: Columns) -> dict[Core, slice]:
-    hosts, cores = steps["host"], steps["core"]
-    return {(int(hosts[own.start]), int(cores[own.start])): own for own in core_rows(steps)}
+def _by_host(steps: Steps, of_cores: list[int], hosts: int) -> Array:
+    return arrays.sums_by(np.array([host for host, _ in steps], int), np.array(of_cores), hosts)
 
 
-def core_numbers(steps: Columns) -> Array:
-    """For each row, a number from 0 up that the rows of one core share."""
-    sizes = np.array([rows.stop - rows.start for rows in core_rows(steps)], np.int64)
-    return np.repeat(np.arange(len(sizes)), sizes)
+def job_mean(steps: Steps, name: str) -> float:
+    total = sum(own.total(name) for own in steps.values())
+    return total / sum(own.count for own in steps.values())
 
 
-def own_gaps_ps(steps: Columns) -> Array:
+def own_gaps_ps(steps: Mapping[str, Array]) -> Array:
     """Each step's launch gap, without the time in barrier-cores, which waits for another core."""
     gaps_ps: Array = np.minimum(steps["launch_gap_ps"], steps["idle_ps"] - steps["barrier_ps"])
     return gaps_ps
@@ -60,30 +111,43 @@ def lower_medians(groups: Array, values: Array) -> Array:
     return medians
 
 
-def stdev_ms(steps: Columns, part: str) -> float | None:
-    """Between one core's steps, for the median core. None if no core has two."""
-    by_core = [steps[f"{part}_ps"][rows] for rows in core_rows(steps)]
-    variances = [own.var(ddof=1) for own in by_core if len(own) > 1]
+def usual_by_compilation(steps: Steps, name: str) -> Array:
+    """The `lower_median` of a column over all cores, for each number of a compilation."""
+    parts: dict[int, list[Array]] = defaultdict(list)
+    for own in steps.values():
+        codes, values = own["compilation"], own[name]
+        for code in range(codes.min(), codes.max() + 1):
+            is_its = codes == code
+            parts[code].append(values if is_its.all() else values[is_its])
+    usual = np.full(max(parts, default=0) + 1, np.nan)
+    for code, each in parts.items():
+        if len(values := np.concatenate(each)):
+            values.partition(middle := (len(values) - 1) // 2)
+            usual[code] = values[middle]
+    return usual
+
+
+def stdev_ms(steps: Steps, part: str) -> float | None:
+    """How much the part varies from step to step, on the median core. None if none has two."""
+    variances = [own.variance(f"{part}_ps") for own in steps.values() if own.count > 1]
     return float(np.sqrt(arrays.median(variances))) / 1e9 if variances else None
 
 
-def mean_step(steps: Columns, module: str, basis: str, uncertainty_ms: float | None) -> Step | None:
-    """Its `dcn_bytes` are by XProf's formula, which the job then corrects."""
-    cores = core_rows(steps)
-    if not cores:
+def mean_step(steps: Steps, module: str, basis: str, uncertainty_ms: float | None) -> Step | None:
+    """Its `dcn_bytes` follow XProf's formula. `Job.step` corrects them."""
+    if not steps:
         return None
-    by_core = [steps["step_ps"][rows] for rows in cores]
     parts: dict[str, Any] = {
-        f"{part}_ms": float(steps[f"{part}_ps"].mean()) / 1e9 for part in STEP_PARTS
+        f"{part}_ms": job_mean(steps, f"{part}_ps") / 1e9 for part in STEP_PARTS
     }
     return Step(
-        count=round(float(np.median([len(own) for own in by_core]))),
+        count=round(arrays.median([own.count for own in steps.values()])),
         step_ms=sum(parts.values()),
         module=module,
         stdev_ms=stdev_ms(steps, "step"),
-        dcn_bytes=float(steps["sent_bytes"].mean()),
+        dcn_bytes=job_mean(steps, "sent_bytes"),
         basis=basis,
-        barrier_ms=float(steps["barrier_ps"].mean()) / 1e9,
+        barrier_ms=job_mean(steps, "barrier_ps") / 1e9,
         uncertainty_ms=uncertainty_ms,
         **parts,
     )

@@ -8,17 +8,17 @@ from megascale.analysis.dcn.network import Network
 from megascale.analysis.dcn.stall_parts import StallParts
 from megascale.analysis.hosts.clocks import Clocks
 from megascale.analysis.job import Job
-from megascale.analysis.steps.parts import host_means
+from megascale.analysis.steps.parts import host_counts, host_means, joined
 from megascale.model.tables.schema import from_columns
 from megascale.model.tables.steps import HOSTS, STEPS, TIMES
 
 
 def steps_table(job: Job) -> pa.Table:
-    hosts = job.steps["host"]
-    barrier_ps = np.where(_lacks_barriers(job)[hosts], arrays.MISSING, job.steps["barrier_ps"])
-    columns = {"host": arrays.labels(job.names, hosts), "barrier_ps": barrier_ps}
-    columns |= {name: job.steps[name].astype(np.int64) for name in ("core", "step")}
-    return from_columns(STEPS, job.steps | columns)
+    counts = [own.count for own in job.steps.values()]
+    hosts = np.repeat(np.array([host for host, _ in job.steps], int), counts)
+    steps = {name: joined(job.steps, name).astype(np.int64, copy=False) for name in STEPS.names[1:]}
+    steps["barrier_ps"][_lacks_barriers(job)[hosts]] = arrays.MISSING
+    return from_columns(STEPS, steps | {"host": arrays.labels(job.names, hosts)})
 
 
 def _lacks_barriers(job: Job) -> arrays.Array:
@@ -27,8 +27,8 @@ def _lacks_barriers(job: Job) -> arrays.Array:
 
 
 def hosts_table(job: Job, network: Network, clocks: Clocks, waits: StallParts) -> pa.Table:
-    host, size = job.steps["host"], len(job.hosts)
-    count = np.bincount(host, minlength=size)
+    size = len(job.hosts)
+    count = host_counts(job.steps, size)
     cores = np.bincount([h for h, _ in job.stepping_cores], minlength=size)
     columns = {
         "host": arrays.strings(job.names),

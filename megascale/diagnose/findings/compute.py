@@ -124,7 +124,7 @@ def _dominant_kernel(ops: Ops, step: Step) -> Iterator[Finding]:
 def _host_transfers(inside: InSlice, step: Step) -> Iterator[Finding]:
     # A callback may run on one core of a slice while the others wait, so take the worst core.
     job, ops = inside.job, inside.ops
-    worst_ms = max(job.core_steps(*c)["host_transfer_ps"].mean() for c in job.stepping_cores) / 1e9
+    worst_ms = max(own.mean("host_transfer_ps") for own in job.steps.values()) / 1e9
     details = ("work", "category", "per_step", "bytes_accessed")
     every = ops.rows(ops.columns["part"] == "host_transfer", *details)
     for work in ("offload", "callback"):

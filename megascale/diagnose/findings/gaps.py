@@ -35,9 +35,9 @@ _SAVES = lazy_pattern(r"(?i)checkpoint|ckpt|save")
 def find(job: Job, step: Step) -> Iterator[Finding]:
     """A gap that only some hosts have makes them stragglers, so the least idle one speaks for all.
     Compiling has a finding of its own."""
-    gaps_ps = {core: job.core_steps(*core)["launch_gap_ps"].mean() for core in job.stepping_cores}
+    gaps_ps = {core: own.mean("launch_gap_ps") for core, own in job.steps.items()}
     core = min(gaps_ps, key=gaps_ps.__getitem__)
-    idle = step_idle(job.hosts, job.core_steps(*core))
+    idle = step_idle(job.hosts, {core: job.steps[core]})
     found = [each for each in culprits(idle.times) if each.code.cause != "compile"]
     gap_ms = sum(each.time_ms for each in found)
     cost_ms = min(gap_ms, gaps_ps[core] / 1e9)

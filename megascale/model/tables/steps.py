@@ -69,7 +69,6 @@ STEPS = public(
 # `STEPS` as the analyses share it, with what only they need.
 CORE_STEPS = pa.schema(
     [
-        integer("host", "The host's place in the job's list.", bits=32),
         *(STEPS.field(name).with_type(pa.int32()) for name in ("core", "step")),
         *list(STEPS)[3:],
         integer(
@@ -88,7 +87,7 @@ CORE_STEPS = pa.schema(
 WHOLE_RUNS = pa.schema(
     CORE_STEPS.field(name)
     for name in (
-        *("host", "core", "run", "compilation", "start_ps", "run_end_ps"),
+        *("core", "run", "compilation", "start_ps", "run_end_ps"),
         *("step_ps", "compute_ps", "ici_ps"),
     )
 )
@@ -98,6 +97,7 @@ DELAYS = pa.schema(
         integer("pause_ps", "The launch gap."),
         integer("module_ps", "The other modules."),
         integer("run_ps", "The run of the step's module."),
+        integer("undelayed_ps", "The step's length without those three."),
         integer(
             "host_ps",
             "The launch gap and the next run together: its own pause, or its wait for another"
@@ -105,5 +105,5 @@ DELAYS = pa.schema(
         ),
     ]
 )
-# What cutting a host's runs into steps gives. The job joins all hosts', and then they are dropped.
-CUT_TABLES = {"steps": CORE_STEPS, "delays": DELAYS, "whole_runs": WHOLE_RUNS}
+# What cutting a host's runs into steps gives.
+CUT_TABLES = {"steps": pa.schema([*CORE_STEPS, *DELAYS]), "whole_runs": WHOLE_RUNS}

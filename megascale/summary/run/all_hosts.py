@@ -6,14 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec.structs import replace
 
 from megascale._common import remote
-from megascale._common.end_to_end import Store
 from megascale._common.errors import InputError
 from megascale._common.output import StrPath
 from megascale._common.threads import threaded_map
 from megascale._native.scan import default_jobs
 from megascale.model.problems import Problem
 from megascale.model.summary import HostSummary
-from megascale.model.tables.steps import CUT_TABLES
 from megascale.read.discover import Capture, HostFiles
 from megascale.summary.device.modules import ModuleFacts
 from megascale.summary.run.one_host import Finish, Task, summarize_host
@@ -21,7 +19,6 @@ from megascale.summary.run.one_host import Finish, Task, summarize_host
 _SMALL_BYTES = 4 << 20  # of all hosts' files. A pipe has no size, and may bring any amount
 # Occurrences and transfers kept one by one for a whole job, about 70 bytes each.
 DETAIL_ROWS = 800_000
-_MANY_HOSTS = 32  # with fewer, holding their steps twice costs less than copying them
 
 Progress = Callable[[int, int], None]  # hosts done, hosts in all
 
@@ -63,13 +60,10 @@ def summarize_hosts(
     summaries: list[HostSummary] = []
     failures: list[InputError] = []
     shared: dict[object, object] = {}
-    store = Store(len(tasks))
     for done, result in enumerate(results, 1):
         if isinstance(result, InputError):
             failures.append(result)
         else:
-            if result.step_module and len(tasks) > _MANY_HOSTS:
-                result.tables |= store.copy({name: result.tables[name] for name in CUT_TABLES})
             summaries.append(_share(result, shared))
         if progress:
             progress(done, len(tasks))

@@ -12,10 +12,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from megascale._common.arrays import Columns
 from megascale._common.errors import InputError
 from megascale.model.summary import HostSummary
-from megascale.model.tables.steps import CUT_TABLES
 from megascale.summary.run import cache
 from megascale.summary.run.one_host import Task, summarize_host
 
@@ -41,13 +39,12 @@ def _results(ray: Any, tasks: Sequence[Task], address: str) -> Iterator[HostSumm
         _connect(ray, address)
     try:
         # Ray runs a task again, on any node, when its worker or its node dies.
-        work = ray.remote(max_retries=_TRIES - 1, num_returns=2)(_work)
+        work = ray.remote(max_retries=_TRIES - 1)(_work)
         dump = ray.put(tasks[0].dump)
         pending = [work.remote(replace(task, dump=()), dump) for task in tasks]
         for first in range(0, len(tasks), _BATCH):
             batch = slice(first, first + _BATCH)
             yield from _fetch(ray, tasks[batch], pending[batch])
-            pending[batch] = [None] * len(tasks[batch])  # lets Ray free what was fetched
     finally:
         if ours:
             ray.shutdown()
@@ -56,30 +53,23 @@ def _results(ray: Any, tasks: Sequence[Task], address: str) -> Iterator[HostSumm
 def _fetch(ray: Any, tasks: Sequence[Task], pending: list[Any]) -> list[HostSummary | InputError]:
     """Fetch a batch in one request. If that fails, fetch each alone to find out which failed."""
     try:
-        found = ray.get([part for parts in pending for part in parts])
+        return list(ray.get(pending))
     except ray.exceptions.RayError as error:
         if len(tasks) > 1:
             return [_fetch(ray, [t], [p])[0] for t, p in zip(tasks, pending, strict=True)]
         said = str(error).strip().splitlines()[-1][:300]
         cause, remedy = f"Ray could not summarize it ({said})", f"{_INSTALL} Or run without --ray."
         return [InputError(tasks[0].host.files[0].label, cause, remedy, "ray_failure")]
-    for result, steps in zip(found[::2], found[1::2], strict=True):
-        if steps:
-            result.tables |= steps
-    return list(found[::2])
 
 
-def _work(task: Task, dump: Any) -> tuple[HostSummary | InputError, dict[str, Columns]]:
-    """Steps travel apart, since they are dropped early, and Ray frees an object only as a whole."""
+def _work(task: Task, dump: Any) -> HostSummary | InputError:
     result = summarize_host(replace(task, dump=dump))
     if task.use_cache:
         _prune_once(minute=int(time.time() // 60))
     if isinstance(result, InputError) and result.kind == "unreadable_file":
         remedy = "With --ray, every node must see the file: use gs:// or a shared folder."
-        return InputError(result.file, result.cause, remedy, result.kind), {}
-    if isinstance(result, InputError) or not result.step_module:
-        return result, {}
-    return result, {name: result.tables.pop(name) for name in CUT_TABLES}
+        return InputError(result.file, result.cause, remedy, result.kind)
+    return result
 
 
 @lru_cache(maxsize=1)
