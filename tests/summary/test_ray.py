@@ -120,7 +120,7 @@ def test_one_failed_task_does_not_cost_the_rest_of_its_batch():
 
     ray = SimpleNamespace(get=get, exceptions=SimpleNamespace(RayError=LookupError))
     tasks = [Task(host) for host in discover([SAMPLES / "slow_link"]).hosts[:3]]
-    first, failure, last = on_ray._fetch(ray, tasks, [["a", {}], ["lost", {}], ["c", {}]])
+    first, failure, last = on_ray._fetch(ray, tasks, ["a", "lost", "c"])
     assert (first, last, failure.kind) == ("a", "c", "ray_failure")
     assert failure.file == tasks[1].host.files[0].label
 

@@ -12,7 +12,7 @@ from megascale.model.frames import read_frame, users_frames
 from megascale.model.host_code import Activity
 from megascale.model.summary import HostSummary
 
-_OWN_NAME = 0.2  # of the time. A function with less is named by its caller, if that has this much
+_OWN_NAME = 0.2  # time goes to the innermost function that has at least this share of it
 _MOST_PEERS = 8  # enough to show what hosts usually do
 _PHRASES = {  # with a function, and without
     ("python", "working"): ("in {}", "in Python, outside any traced function"),
@@ -36,7 +36,7 @@ class Culprit(Struct, frozen=True):
 
 
 def culprits(times: Times) -> list[Culprit]:
-    """Costliest first."""
+    """The code that the idle time was spent in, costliest first."""
     inclusive_ms: dict[str, float] = defaultdict(float)
     for activity, time_ms in times.items():
         for frame in set(activity.stack) if activity.cause == "python" else ():
@@ -66,7 +66,7 @@ def phrase(activity: Activity) -> str:
         return unnamed
     if not activity.source:
         return named.format(activity.function)
-    # A function with a source is the Python around the work, and not the jitted one.
+    # A function with a source line is the Python that made the call, and not the jitted function.
     return _AROUND.get(named, named).format(f"{activity.function} ({activity.source})")
 
 

@@ -20,7 +20,7 @@ class StepIdle(Struct, frozen=True):
     """The time between runs in a mean step of some hosts."""
 
     times: Times
-    waited_share: float  # of that time: in gaps that began with the host waiting for a result
+    waited_share: float  # the share of it in gaps that began with the host waiting for a result
     usual_gap_ms: float  # half of that time is in gaps no longer than this
     gaps: float  # how many there are
 
@@ -30,7 +30,7 @@ class StepIdle(Struct, frozen=True):
 
 
 def idle_within(host: HostSummary, start_ps: Array, end_ps: Array) -> Times:
-    """Over these spans of the host's own clock."""
+    """The host's idle time inside these spans, which are on its own clock."""
     return _by_activity(host, _rows_within(host, start_ps, end_ps))
 
 
@@ -57,7 +57,7 @@ def step_idle(hosts: Sequence[HostSummary], steps: Steps) -> StepIdle:
 
 
 def _rows_within(host: HostSummary, start_ps: Array, end_ps: Array) -> Columns:
-    """A gap that lies partly in the spans counts for that part."""
+    """The rows of the host's `idle` table in the spans. One partly inside counts for that part."""
     idle = host.tables["idle"]
     inside_ps = intervals.covered_within(start_ps, end_ps, idle["start_ps"], idle["end_ps"])
     share = inside_ps / np.maximum(idle["end_ps"] - idle["start_ps"], 1)

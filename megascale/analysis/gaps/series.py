@@ -19,7 +19,7 @@ class StepSeries(Struct, frozen=True):
 
 
 def step_series(job: Job) -> StepSeries:
-    """Hosts wait for each other, so any core shows every interruption. This is the most idle."""
+    """The steps of the most idle core. Hosts wait for each other, so it shows each interruption."""
     every = job.regular.all_gaps
     index, core = max(every, key=lambda each: every[each]["launch_gap_ps"].sum(), default=(0, 0))
     steps = every.get((index, core), NO_STEPS)

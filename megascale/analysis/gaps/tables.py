@@ -31,7 +31,7 @@ def gaps_table(job: Job) -> pa.Table:
 
 
 def step_count(job: Job, host: int) -> int:
-    """From one start of the step's module to the next, with the first and the interrupted ones."""
+    """How many steps the host took, counting its first and those that were interrupted."""
     every = job.regular.all_gaps
     return max(
         (every.get((host, core), NO_STEPS).count for core in job.hosts[host].cores), default=0
@@ -53,6 +53,6 @@ def compiles_table(job: Job) -> pa.Table:
 
 
 def shows_compiles(job: Job) -> bool:
-    """Whether the table can be believed: it has a row, or every host would have shown one."""
+    """Whether `compiles` can be trusted: it has a row, or every host would have recorded one."""
     hosts = [host.code for host in job.hosts]
     return any(h.compilations for h in hosts) or all(h.shows_all_compilations for h in hosts)

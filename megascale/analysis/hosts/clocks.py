@@ -1,10 +1,11 @@
 """Put hosts on one clock, using moments that two of them both saw.
 
-Transfers that both hosts recorded come first. Next come the end of an in-slice collective, and the
-end of a recv-done that stalled on both. A moment that is really shared shows the same gap between
-the two clocks every time, so a kind whose gaps scatter is not used. Steps look alike, so the hosts'
-wall clocks decide which step of one goes with which step of the other, unless the steps' small
-differences in length clearly show another match.
+Three kinds of moment are tried in turn: a transfer that both hosts recorded, the end of an in-slice
+collective, and the end of a recv-done that stalled on both. If a moment is really shared, the two
+clocks differ by the same amount each time, so a kind whose differences scatter is not used.
+
+Steps look alike, so an offset that is wrong by whole steps fits nearly as well. The hosts' wall
+clocks choose among such offsets, unless small differences in the steps' lengths clearly pick one.
 """
 
 from collections.abc import Callable, Iterator
@@ -25,7 +26,7 @@ from megascale.model.topology import slice_of
 
 _MOST_ANCHORS = 500
 _KEY_NS = 2**52  # longer than any capture, so that key and time sort as one number
-_KEYS = 1021  # a prime: unlike things that share a key only add outliers
+_KEYS = 1021  # a prime. Two ops that get the same key only add outliers
 _WALL_CLOCK_TRUST_PS = 100 * 10**9
 _MOST_SCATTER_PS = 3 * 10**8
 _EXACT_PS = 2 * 10**7
@@ -57,7 +58,7 @@ class _Fit(NamedTuple):
 
 
 class _Anchors:
-    """Each kind of moment, as sorted numbers that hold a key and a time in ns."""
+    """Lists a host's moments of each kind. Each is one number: which op it was, and when, in ns."""
 
     def __init__(self, job: Job, network: Network):
         self._job = job
@@ -78,9 +79,9 @@ class _Anchors:
     def routes(
         self, host: int, placed: list[int]
     ) -> Iterator[tuple[int, Callable[[int, int], Array], float]]:
-        """Placed hosts to try, each with a kind of moment and how far apart it may be seen.
+        """Ways to align `host`: one of the `placed` hosts, a kind of moment, and a tolerance.
 
-        Gaps that scatter by more than that, or than a third of a millisecond, are not trusted.
+        The tolerance is how far apart two hosts may see one such moment.
         """
         if (own_slice := self._slices[host]) is not None:
             mates = (h for h in placed if self._slices[h] == own_slice)
@@ -134,7 +135,7 @@ def align(job: Job, network: Network) -> Clocks:
 
 
 def _placed_peers(network: Network, clocks: Clocks, host: int) -> list[int]:
-    """The two best placed of the captured hosts that send to this one."""
+    """Of the aligned hosts that send to this one, the two whose offsets are the most certain."""
     peers = arrays.distinct(network.received[host]["peer"]).tolist()
     placed = [peer for peer in peers if peer < len(network.received) and clocks.aligned(peer)]
     return sorted(placed, key=lambda peer: clocks.uncertainty_ps[peer])[:2]
@@ -158,7 +159,11 @@ def _place_by_transfers(
 def _best_fit(
     own: Array, theirs: Array, guesses: Array, wall: float, step_ps: float, floor_ps: float
 ) -> _Fit | None:
-    """`guesses` set one of the host's steps against each of the other's. `wall` may be NaN."""
+    """The offset that best lays one host's moments on another's, or None if that is in doubt.
+
+    `guesses` are the offsets that pair one step of the host with each step of the other. `wall` is
+    the offset by their wall clocks, or NaN.
+    """
     if min(len(own), len(theirs)) < _FEWEST_MATCHES:
         return None
     timed = bool(np.isfinite(wall))
@@ -171,7 +176,7 @@ def _best_fit(
     if timed:  # only an exact fit may move the wall clock by a step
         fits = [f for f in fits if abs(f.offset_ps - wall) < _WALL_CLOCK_TRUST_PS]
         fits = [f for f in fits if f.is_exact or abs(f.offset_ps - wall) < step_ps / 2]
-    # Within a single step every guess fits well, so a rival must match about as much.
+    # Any guess fits well where the captures barely overlap, so drop those that match few moments.
     rivals = [fit for fit in fits if 2 * fit.matches >= max(f.matches for f in fits)]
     if not rivals:
         return None
@@ -191,12 +196,12 @@ def _fit(own: Array, theirs: Array, offset_ps: float, step_ps: float) -> _Fit | 
     for _ in range(2):  # the second pass matches from a better start
         moved = mine + int(offset_ps / 1000)
         gap = (theirs[arrays.nearest(theirs, moved)] - moved) * 1000.0
-        # Only where both were capturing can a moment be missed for a real reason.
+        # Only the time in which both hosts were capturing can have matches.
         shared = (moved % _KEY_NS >= first_ns) & (moved % _KEY_NS <= last_ns)
         gap = np.sort(gap[shared & (np.abs(gap) < step_ps / 2)])
         if len(gap) < _FEWEST_MATCHES:
             return None
-        # The tightest three fifths: an iteration that stalled on one host only is an outlier.
+        # Use the three fifths that agree best. An op that stalled on only one host is an outlier.
         most = max(len(gap) * 3 // 5, _FEWEST_MATCHES) - 1
         first = int(np.argmin(gap[most:] - gap[: len(gap) - most]))
         offset_ps += float(gap[first + most // 2])

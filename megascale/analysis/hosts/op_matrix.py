@@ -20,9 +20,10 @@ class OpTimes(Struct, frozen=True):
     occurrences: Array
 
     def slowness(self) -> Array:
-        """The log of how much longer than other cores each core takes over most of its ops.
+        """For each core, the log of its slowdown: how many times as long its ops take as is usual.
 
-        Only ops that another core also runs count. NaN for a core that has none of those.
+        It is the slowdown that at least _SLOWED_SHARE of the core's compute shows. Only ops that
+        another core also runs count, and a core that has none of those gets NaN.
         """
         shared = (self.total_ps > 0).sum(axis=0) > 1
         total_ps = np.where(self.total_ps > 0, self.total_ps, np.nan)[:, shared]
@@ -41,7 +42,7 @@ class OpTimes(Struct, frozen=True):
 
 
 def op_times(job: Job, cores: list[Core]) -> OpTimes:
-    """Over the whole capture, for the ops of the step's module."""
+    """These cores' times in the ops of the step's module, summed over the whole capture."""
     tables = []
     by_catalog: dict[str, list[int]] = {}
     for row, (host, core) in enumerate(cores):

@@ -23,7 +23,7 @@ _MEASURES = {
 
 
 def scores_table(job: Job, lateness: Lateness, links: SlowLinks) -> pa.Table:
-    """Those that stand out come first, and then the largest excess."""
+    """Rows that stand out come first, and then those with the largest excess."""
     comparisons = {_MEASURES[cause]: each for cause, each in lateness.comparisons.items()}
     if links.compared and job.step and job.step.host_dcn_bytes:
         comparisons["link"] = _of_links(links.scores, len(job.hosts), job.step.host_dcn_bytes)
@@ -39,13 +39,13 @@ def scores_table(job: Job, lateness: Lateness, links: SlowLinks) -> pa.Table:
 
 
 def _of_links(logs: Scores, hosts: int, step_bytes: float) -> Comparison:
-    """As the time that each captured host's link needs for a step's bytes."""
+    """The links' scores, turned into the time that each host's link needs for a step's bytes."""
     own_ms = np.exp(logs.usual + logs.excess) * step_bytes / 1e9
     return Comparison(np.arange(hosts), None, own_ms, logs.from_logs(own_ms))
 
 
 def _rows(job: Job, measure: str, compared: Comparison) -> Iterator[dict[str, Any]]:
-    """A row for each host that has a peer, which is of its slowest device."""
+    """A row for each host that could be compared with a peer. It shows the slowest device."""
     scores = compared.scores
     known = np.flatnonzero(np.isfinite(scores.excess[: len(compared.hosts)]))
     for host, places in arrays.groups(compared.hosts[known]).items():

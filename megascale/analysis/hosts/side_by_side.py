@@ -60,13 +60,13 @@ class SideBySide(Struct, frozen=True):
         return self._filled(len(places), places, steps, values)
 
     def host_table(self, steps: Steps, values: Values) -> Array:
-        """The same with a row for each host, which is that of its first device."""
+        """As `table`, but with a row for each host, which holds its first device's values."""
         firsts = arrays.run_starts(self.hosts)
         places = dict(zip(self.hosts[firsts].tolist(), firsts.tolist(), strict=True))
         return self._filled(self.host_count, places, steps, values)
 
     def host_means(self, table: Array) -> Array:
-        """From a row for each device to a row for each host."""
+        """Turn a table with a row for each device into one with each host's mean."""
         means = np.full((self.host_count, self.columns), np.nan)
         for rows in arrays.slices(self.hosts):
             means[self.hosts[rows.start]] = row_means(table[rows].T)
@@ -81,7 +81,7 @@ class SideBySide(Struct, frozen=True):
 
 
 def _runs_apart(lead: CoreSteps, own: CoreSteps, moment: str, shift_ps: int) -> int:
-    """What to add to `own`'s run numbers. The two runs that are closest in time are the same."""
+    """What to add to `own`'s run numbers to get `lead`'s, taking their closest runs to be one."""
     times_ps = own[moment] + shift_ps
     place = arrays.nearest(lead[moment], times_ps)
     closest = np.abs(lead[moment][place] - times_ps).argmin()

@@ -19,8 +19,8 @@ from megascale.model.topology import slice_of
 
 _APART_NS = 10**9  # a smaller gap between two captures may be an error of their clocks
 _FAR_APART_NS = 60 * 10**9  # hosts of one capture have been seen to start half of this apart
-# Hosts that wait for each other can't differ in their step by this factor. One that was captured
-# at another time must differ by less, since a little is enough to make it look like a straggler.
+# Hosts that wait for each other can't differ in step time by this factor. The second, stricter one
+# is for a host captured at another time, as a small difference would make it look like a straggler.
 _OTHER_PACE, _OTHER_PACE_IF_APART = 1.1, 1.04
 
 
@@ -79,7 +79,7 @@ def _fingerprints(host: HostSummary) -> list[Hashable]:
 
 
 def _of_other_runs(hosts: Sequence[HostSummary]) -> dict[int, Stray]:
-    """A file is of another run if it is far off in time, or differs from most hosts in two ways.
+    """The files of other runs: those far off in time, or unlike most hosts in two ways.
 
     One difference has innocent causes: hosts start capturing at different times, and each slice
     may compile for itself.
@@ -128,7 +128,7 @@ def _shared_by_most(sets: Sequence[frozenset]) -> frozenset:
 
 
 def _time_from_the_rest(hosts: Sequence[HostSummary]) -> tuple[Array, Array]:
-    """How much later than most hosts each capture began, and the gap between theirs and it.
+    """For each host: how much later than most it began, and how long from their capture to its own.
 
     Both are 0 for a file with no time. Of two equally large groups, the newer one is the capture.
     """
@@ -157,7 +157,7 @@ def _stop_ns(host: HostSummary) -> int:
 
 
 def _step_facts(hosts: Sequence[HostSummary]) -> list[tuple[frozenset, float | None]]:
-    """For each host, the ids of its own step's programs, and its median step."""
+    """For each host on its own: the program ids of its step's module, and its median step."""
     facts: list[tuple[frozenset, float | None]] = []
     for host in hosts:
         runs, module = host.tables["runs"], step_module([host], None)

@@ -25,7 +25,10 @@ class UnevenWork(Struct, frozen=True):
 def find_uneven_work(
     job: Job, grid: SideBySide, slow: set[Core], least_ms: float, false_alarms: float
 ) -> UnevenWork | None:
-    """None unless the busiest device, `slow` ones aside, computes `least_ms` over the mean one."""
+    """None unless the busiest device computes for `least_ms` a step longer than the mean device.
+
+    Devices that are known to be `slow` are left out.
+    """
     compute_ms = grid.table(job.steps, lambda own: own["compute_ps"] / 1e9)
     compute_ms[[device in slow for device in grid.devices]] = np.nan
     seen = np.isfinite(compute_ms).sum(axis=0)
@@ -37,7 +40,7 @@ def find_uneven_work(
     if busiest_ms - mean_ms < least_ms:
         return None
     levels = model.fit(compute_ms - np.nanmin(compute_ms, axis=0))
-    # The lightest devices set the mark here, since most may be busy, as in a pipeline's middle.
+    # Compare with the least busy device, since most may be busy, as in a pipeline's middle stages.
     lightest = int(np.nanargmin(levels.level))
     margin = model.beyond_chance(levels.freedom, false_alarms / len(compute_ms) ** 2) * 2**0.5
     over_ms = levels.level - levels.level[lightest]

@@ -1,4 +1,4 @@
-"""All hosts' summaries, with the numbering, link and steps that every analysis shares."""
+"""A job: all its hosts' summaries, and what all analyses share, such as its steps and its link."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -29,7 +29,7 @@ class Job(Struct, dict=True):
     device_type: str | None
     link: Link
     collectives: list[Collective]
-    codes: list[Array]  # for each host, from its numbers for collectives to the job's
+    codes: list[Array]  # `codes[host][n]` is the place in `collectives` of that host's nth
     regular: RegularSteps
 
     @classmethod
@@ -96,7 +96,7 @@ class Job(Struct, dict=True):
 
     @cached_property
     def names(self) -> Sequence[str]:
-        return tuple(host.host for host in self.hosts)
+        return [host.host for host in self.hosts]
 
     @cached_property
     def sizes(self) -> Array:
@@ -105,7 +105,7 @@ class Job(Struct, dict=True):
 
     @cached_property
     def matching_codes(self) -> Array:
-        """The same for a collective on every host, even if each slice has its own program id."""
+        """A number for each collective that all slices share, even if each compiled for itself."""
         seen: dict[tuple, int] = {}
         keys = ((c.module, c.name, c.shape) for c in self.collectives)
         return np.array([seen.setdefault(key, len(seen)) for key in keys], np.int64)
@@ -153,7 +153,7 @@ class Job(Struct, dict=True):
         return dict(self.steps.get((host, core), NO_STEPS))
 
     def detailed_steps(self, host: int, core: int) -> Columns:
-        """The core's regular steps whose occurrences and transfers were all kept."""
+        """The core's regular steps in the part of a long capture that is kept in full detail."""
         return self._detailed_steps.get((host, core)) or dict(NO_STEPS)
 
     @cached_property
@@ -173,7 +173,7 @@ class Job(Struct, dict=True):
         return next((core for core in cores if (host, core) in self.steps), cores[0])
 
     def core_occurrences(self, host: int, core: int) -> Columns:
-        """By collective, then time."""
+        """Each time that the core ran a DCN collective, sorted by collective and then by time."""
         table = self.hosts[host].tables["occurrences"]
         found = arrays.select(table, slice(*np.searchsorted(table["core"], [core, core + 1])))
         return found | {"collective": self.codes[host][found["collective"]]}

@@ -12,7 +12,10 @@ _CORE_SPAN = 10**6  # more than any plane's number
 
 
 def row_keys(table: Columns, item: str, items: int, by: str) -> Array:
-    """A number for each row, equal where rows merge. `divmod(key, items)` is (place, item)."""
+    """A key for each row, the same for rows that `by` groups together.
+
+    `divmod(key, items)` gives the row's place, for `place_columns`, and its value of `item`.
+    """
     host, core = table["host"].astype(np.int64), table["core"]
     place = {"collective": host * 0, "host": host * _CORE_SPAN, "core": host * _CORE_SPAN + core}
     return place[by] * max(items, 1) + table[item]

@@ -1,4 +1,4 @@
-"""Work on a long capture's steps where its host was read, so that a driver only joins them."""
+"""Cut a long capture's steps on the thread or Ray worker that read it, to spare the driver."""
 
 from msgspec.structs import replace
 
@@ -7,7 +7,7 @@ from megascale.analysis.steps.modules import module_sums
 from megascale.analysis.steps.step_module import clear_step_module
 from megascale.model.summary import HostSummary
 
-# The columns of a summary's `runs` that anything else reads.
+# The columns of a summary's `runs` that are still needed once its steps are cut.
 _OF_RUNS = ("core", "program", "start_ps", "duration_ps", "synced_ps", "run_ops")
 
 

@@ -21,7 +21,7 @@ _SUMMED = (*PART_COLUMNS[:-1], "barrier_ps", "sent_bytes")
 
 
 class Spans(Struct, frozen=True):
-    """Two ways to cut the same runs."""
+    """Each core's runs of the step's module, cut in two ways."""
 
     # CORE_STEPS and DELAYS, from each start of the step's module to the next. A core's first has
     # `step` -1: its start may be cut off, so it only shows what happened between two runs.
@@ -93,9 +93,9 @@ def cut_host(host: HostSummary, module: Program | None) -> dict[str, Columns]:
 
 
 def _stepping_cores(host: HostSummary, module: Program | None) -> Iterator[tuple[Columns, Array]]:
-    """Each core's runs, and the rows of those that start a step."""
+    """For each core that ran the module: all its runs, and the rows of those that start a step."""
     every = host.tables["runs"]
-    # A host that was cut for another module is of another job.
+    # A host whose steps were already cut, for another module, is of another job and gets none.
     for rows in arrays.slices(every["core"]) if not host.step_module else ():
         runs = arrays.select(every, rows)
         if module and len(marks := step_rows(host, runs, module)):
@@ -119,7 +119,10 @@ def _start_to_start(runs: Columns, marks: Array, first_step: int) -> Columns:
 
 
 def is_whole_run(host: HostSummary, runs: Columns, marks: Array) -> Array:
-    """Only a core's very first and last runs can be cut. A cut run has fewer ops than the rest."""
+    """Which of the runs in rows `marks` were captured from start to end.
+
+    Only a core's very first and last runs can be cut off, and they then have fewer ops.
+    """
     ops, start, duration = (runs[name][marks] for name in ("run_ops", "start_ps", "duration_ps"))
     inner = (marks > 0) & (marks < arrays.rows_of(runs) - 1)
     whole = ops >= (ops[inner].min() if inner.any() else ops.max())
@@ -139,7 +142,7 @@ def _whole_runs(host: HostSummary, runs: Columns, marks: Array) -> Columns:
 
 
 def _rows(runs: Columns, first: Array, times: Columns) -> Columns:
-    """Add what is known of the run with which each step starts. Idle time is what is left over."""
+    """A row for each step: its `times`, the idle time that is left, and its run's own columns."""
     names = ("core", "compilation", "start_ps", "run_end_ps", "ici_at_start_ps")
     idle = times["step_ps"] - sum(times[name] for name in PART_COLUMNS[:-1])
     of_run = {name: runs[name][first] for name in (*names, "run_barrier_ps")}

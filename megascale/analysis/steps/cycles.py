@@ -1,7 +1,7 @@
 """Steps that repeat in a pattern, such as a pause in every third step, and the step's uncertainty.
 
 A capture seldom holds a whole number of such cycles, so its mean would depend on where it began.
-Nor is the pattern noise: it says nothing about how well the mean is known.
+The mean is therefore taken over whole cycles, and the pattern is not counted as noise.
 """
 
 from collections.abc import Collection
@@ -22,15 +22,16 @@ _MOST_CORES = 32  # cores step together, so a sample of them shows the pattern
 
 def period_of(numbers: Array, values: Array) -> int:
     """The length of the shortest cycle that the values of these steps repeat in, or 1."""
-    # At least half of a cycle, and two steps, have to be seen again.
+    # The capture must hold the cycle one and a half times, and two steps more than its length.
     for length in range(2, min(LONGEST_CYCLE, len(values) - 2, 2 * len(values) // 3) + 1):
         place = numbers % length
         counts = np.bincount(place, minlength=length)
         # The largest value has to be seen again, or any single long step would make a cycle.
         if not counts.all() or counts[place[values.argmax()]] < 2:
             continue
-        # Noise alone leaves a share s of the variance about once in s ** (-repeats / 2) captures.
-        # In a long capture that passes a faint pattern too, so it must also explain half.
+        # A real cycle leaves little variance unexplained. Noise leaves as little as a share s with
+        # a chance of about s ** (n / 2), for n steps past the first cycle. In a long capture even
+        # a faint pattern would pass that test, so it must also explain half of the variance.
         most_left = min(_BY_CHANCE ** (2 / (len(values) - length)), 0.5)
         if _variance(values, place) < most_left * values.var(ddof=1):
             return length
@@ -60,7 +61,7 @@ def _core_cycle(steps: CoreSteps) -> int:
 
 
 def _variance(values: Array, place: Array) -> float:
-    """Around the mean of each place in the cycle."""
+    """The variance that is left once each place in the cycle is given its own mean."""
     counts = np.bincount(place)
     means = np.bincount(place, values) / np.maximum(counts, 1)
     return float(((values - means[place]) ** 2).sum() / (len(values) - np.count_nonzero(counts)))

@@ -14,7 +14,7 @@ def core_delays(steps: Columns) -> Columns:
     pause_ps = _over_usual(steps["launch_gap_ps"])
     long_run_ps, whole = np.zeros_like(waited_ps), steps["step"] >= 0
     long_run_ps[whole] = _over_its_compilation(waited_ps[whole], steps["compilation"][whole])
-    # The run after the last step may be cut, so assume the best of it.
+    # The run after the last step may be cut off, so take it to be as quick as any.
     next_run_ps = np.append(long_run_ps[1:], long_run_ps.min())
     module_ps = _over_usual(steps["step_ps"] - steps["launch_gap_ps"] - waited_ps)
     return {
@@ -31,7 +31,10 @@ def _over_usual(times_ps: Array) -> Array:
 
 
 def _over_its_compilation(runs_ps: Array, compilation: Array) -> Array:
-    """A run is compared with its own compilation's, unless that ran only once."""
+    """How much longer each run took than is usual for its compilation.
+
+    A compilation that ran only once has no usual time, so it is compared with all the runs.
+    """
     if (compilation == compilation[:1]).all():
         return _over_usual(runs_ps)
     repeats = np.bincount(compilation)[compilation] > 1

@@ -41,7 +41,7 @@ def modules_table(job: Job) -> pa.Table:
 
 
 def module_sums(host: HostSummary) -> Columns:
-    """A row for each module on each core. `program` is any one of the module's."""
+    """A row for each module on each core. `program` is any one compilation of the module."""
     _, codes = np.unique([program.module for program in host.programs], return_inverse=True)
     found = []
     for rows in arrays.slices(host.tables["runs"]["core"]):
@@ -53,7 +53,7 @@ def module_sums(host: HostSummary) -> Columns:
 
 
 def _of_core(host: HostSummary, runs: Columns, own: Array) -> tuple[int, ...]:
-    """`own` are the module's rows among the core's `runs`."""
+    """The _SUMS after `program`, for the module whose rows among the core's `runs` are `own`."""
     if host.is_part:  # its last run has no length, and only closes the last step
         own = own[runs["duration_ps"][own] > 0]
     if not len(own):

@@ -97,7 +97,7 @@ def own_gaps_ps(steps: Mapping[str, Array]) -> Array:
 
 
 def lower_median(values: Array) -> Any:
-    """Of two in the middle, the lower. Pauses only add time, so it is the likelier to be usual."""
+    """The median, or the lower of two middle values. Pauses only add time, so that one is safer."""
     middle = (len(values) - 1) // 2
     return np.partition(values, middle)[middle]
 
@@ -105,25 +105,24 @@ def lower_median(values: Array) -> Any:
 def lower_medians(groups: Array, values: Array) -> Array:
     """For each row, the `lower_median` of its group's values."""
     medians = np.empty_like(values)
-    is_sorted = bool((groups[1:] >= groups[:-1]).all())  # slices then spare a sort and a copy
-    for rows in arrays.slices(groups) if is_sorted else arrays.groups(groups).values():
+    for rows in arrays.groups(groups).values():
         medians[rows] = lower_median(values[rows])
     return medians
 
 
 def usual_by_compilation(steps: Steps, name: str) -> Array:
-    """The `lower_median` of a column over all cores, for each number of a compilation."""
+    """Each compilation's `lower_median` of a column, over all cores. Index it by `compilation`."""
     parts: dict[int, list[Array]] = defaultdict(list)
     for own in steps.values():
         codes, values = own["compilation"], own[name]
-        for code in range(codes.min(), codes.max() + 1):
-            is_its = codes == code
-            parts[code].append(values if is_its.all() else values[is_its])
+        if (codes == codes[0]).all():  # as is usual, and it spares a sort
+            parts[int(codes[0])].append(values)
+        else:
+            for code, rows in arrays.groups(codes).items():
+                parts[code].append(values[rows])
     usual = np.full(max(parts, default=0) + 1, np.nan)
     for code, each in parts.items():
-        if len(values := np.concatenate(each)):
-            values.partition(middle := (len(values) - 1) // 2)
-            usual[code] = values[middle]
+        usual[code] = lower_median(np.concatenate(each))
     return usual
 
 

@@ -11,14 +11,15 @@ from megascale._common.errors import InputError
 from megascale.model.collective import Program
 from megascale.model.summary import HostSummary
 
-# What a module needs to be the step although another has more device time. It must fill this much
-# of the time between its own starts, which a helper such as jit_fold_in doesn't.
+# The module with the most device time is usually the step, but it may be a long eval. Another one
+# can be the step if it fills this much of the time between its own starts. jit_fold_in doesn't.
 _LEAST_FILL = 0.25
-# And it must have this share of the other's time: little if the other ran once or twice, and more
-# if the other recurs, since that may then be the step itself, with small modules in between.
+# It also needs this share of the longer module's time. That is small if the longer one ran once or
+# twice, and larger if it recurs, since it may then be the step, with small modules in between.
 _LEAST_BESIDE_RARE, _LEAST_BESIDE_RECURRING = 0.005, 0.2
-_CLEAR_RUNS, _CLEAR_SHARE = 100, 0.9  # on each core, and of the time that any module ran
-_UNLIKE = 0.05  # a program this much shorter than its namesake is another function
+# One host settles the choice if a module has so many runs on each core, and this share of the time.
+_CLEAR_RUNS, _CLEAR_SHARE = 100, 0.9
+_UNLIKE = 0.05  # of two programs with one name, one that takes under this share is unrelated
 
 
 def step_module(hosts: Sequence[HostSummary], wanted: str | None) -> Program | None:

@@ -47,9 +47,12 @@ def summarize_hosts(
     """The usable hosts, and a problem for each of the others. Raises if none is usable."""
     jobs, hosts = jobs or _useful_jobs(capture.hosts), capture.hosts
     dump, identity = dump_facts(hlo)
-    threads = 1 if ray else max(1, jobs // len(hosts))
+    # The last few hosts would leave threads idle, so each of them reads its cores on several.
+    last = 0 if ray else len(hosts) % jobs
+    threads = [1] * (len(hosts) - last) + [jobs // max(last, 1)] * last
     tasks = [
-        Task(h, dump, identity, cache, DETAIL_ROWS // len(hosts), threads, finish) for h in hosts
+        Task(host, dump, identity, cache, DETAIL_ROWS // len(hosts), own_threads, finish)
+        for host, own_threads in zip(hosts, threads, strict=True)
     ]
     if ray:
         from megascale.summary.run.on_ray import on_ray
