@@ -24,14 +24,9 @@ Columns = dict[str, Array]
 # An unknown integer, inside NumPy only: it leaves as null. An unknown float is NaN.
 MISSING = np.iinfo(np.int64).min
 _MANY_ROWS = 1 << 18  # from here on, Arrow's own `take` is worth importing: it needs less memory
-# The Arrow types whose buffers are handled here: those of text have offsets of this type.
-_OFFSET_TYPES = {pa.string(): np.int32, pa.large_binary(): np.int64}
-_VALUE_TYPES = {
-    pa.int32(): np.int32,
-    pa.int64(): np.int64,
-    pa.float64(): np.float64,
-    pa.bool_(): bool,
-}
+# The Arrow types whose buffers are handled here, by id: Arrow is slow to hash a type.
+_OFFSET_TYPES = {pa.string().id: np.int32, pa.large_binary().id: np.int64}
+_VALUE_TYPES = {pa.from_numpy_dtype(t).id: t for t in (np.int32, np.int64, np.float64, bool)}
 
 
 def rows_of(columns: Columns) -> int:
@@ -199,7 +194,7 @@ def _in_one_piece(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 def floats(column: pa.ChunkedArray) -> Array:
     """A numeric column as new floats, with NaN for null."""
     array = _in_one_piece(column)
-    values = from_arrow(array, _VALUE_TYPES[array.type]).astype(float)
+    values = from_arrow(array, _VALUE_TYPES[array.type.id]).astype(float)
     if array.null_count:
         values[~_validity(array)] = np.nan
     return values
@@ -210,7 +205,7 @@ def stretches(texts: pa.Array) -> tuple[Any, Array, Array]:
     _, offsets, data = texts.buffers()
     if not len(texts):
         return b"", np.zeros(0, np.int64), np.zeros(0, np.int64)
-    edges = np.frombuffer(offsets, _OFFSET_TYPES[texts.type], texts.offset + len(texts) + 1)
+    edges = np.frombuffer(offsets, _OFFSET_TYPES[texts.type.id], texts.offset + len(texts) + 1)
     edges = edges[texts.offset :].astype(np.int64, copy=False)
     return data or b"", edges[:-1], edges[1:] - edges[:-1]
 
@@ -300,8 +295,8 @@ def take(rows: Any, index: Array) -> Any:
         return pa.Table.from_arrays([take(c, index) for c in rows.columns], schema=rows.schema)
     array = _in_one_piece(rows)
     valid = _validity(array)[index] if array.null_count else None
-    if array.type in _VALUE_TYPES:
-        values = from_arrow(array, _VALUE_TYPES[array.type])[index]
+    if dtype := _VALUE_TYPES.get(array.type.id):
+        values = from_arrow(array, dtype)[index]
         return to_arrow(values, np.ones(len(index), bool) if valid is None else valid)
     if array.type == pa.string() and len(index) <= _MANY_ROWS and c_extension():
         data, starts, sizes = stretches(array)

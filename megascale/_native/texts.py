@@ -5,6 +5,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -47,14 +48,17 @@ class Texts(Struct):
         return len(self.starts)
 
     def take(self, index: Array) -> "Texts":
-        return Texts(self.data, self.starts[index], self.sizes[index])
+        return Texts(self.data, self.starts.take(index), self.sizes.take(index))
 
     def packed(self) -> pa.Array:
         """A copy, as Arrow's large_binary."""
         return arrays.packed_bytes(self.sizes, arrays.gathered(self.data, self.starts, self.sizes))
 
     def to_list(self) -> list[bytes]:
-        return list(self.packed().to_pylist())
+        if not self.sizes.any():
+            return [b""] * len(self)
+        whole = arrays.gathered(self.data, self.starts, self.sizes).tobytes()
+        return [whole[a:b] for a, b in pairwise(accumulate(self.sizes.tolist(), initial=0))]
 
     def containing(self, words: Sequence[bytes]) -> Array:
         """Which hold any of the words."""
@@ -68,7 +72,7 @@ class Texts(Struct):
     def equal_to(self, word: bytes) -> Array:
         found: Array = self.sizes == len(word)
         if found.any():
-            found[found] = self.take(found).containing([word])
+            found[found] = self.take(np.flatnonzero(found)).containing([word])
         return found
 
     def starting_with(self, word: bytes) -> Array:

@@ -62,7 +62,7 @@ def advice(keys: Iterable[str]) -> list[str]:
 
 def without_set(remedy: str, dump_flags: Mapping[str, str]) -> str:
     """The remedy without its advice to set flags that the dump was already compiled with."""
-    for suggestion in suggestions().values():
+    for suggestion in suggestions().values() if dump_flags else ():
         if suggestion.is_set_in(dump_flags):
             remedy = remedy.replace(f" {suggestion.sentence}", "")
     return remedy

@@ -1,7 +1,5 @@
 """The kinds of work that an op can do. XProf's many categories each fall into one of them."""
 
-from functools import lru_cache
-
 from megascale._common.patterns import lazy_pattern
 
 # These enclose other ops, and the cost that the compiler gives them is that of the ops inside.
@@ -37,11 +35,6 @@ def compute_work(category: str, op_name: str, thread: str | None = None) -> str:
         if thread == "sparsecore" or (not thread and _OFFLOAD_NAME.search(op_name)):
             return "sparse_core"
         category = op_name  # it is named after the op that it wraps, as `slice-done` is
-    return _work_of(category)
-
-
-@lru_cache(maxsize=4096)
-def _work_of(category: str) -> str:
     match = _CATEGORY.fullmatch(category)
     return str(match.lastgroup) if match else "other"
 

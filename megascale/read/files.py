@@ -1,6 +1,5 @@
 """Open one host's trace file. Its format is recognised by content, not by name."""
 
-import codecs
 import mmap
 import os
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from msgspec import Struct
 
 from megascale._common import remote, streams
 from megascale._common.errors import InputError
-from megascale._common.text import decode, encoding_of
+from megascale._common.text import decode
 from megascale._native.scan import MalformedError, OutOfOrderError
 from megascale.model.problems import Problem
 from megascale.read import errors
@@ -60,7 +59,7 @@ def use_trace(file: File, use: Callable[[Trace], T], careful: bool = False) -> T
         if is_json(head):
             from megascale.read.json_trace import read_json_trace
 
-            return use(_shown(file, read_json_trace(file.label, _as_utf8(head, stream))))
+            return use(_shown(file, read_json_trace(file.label, stream)))
         in_place = stream is raw and raw.seekable() and not remote.is_remote(file.location)
         data, problems = (_map(raw), []) if in_place else _spool(file, stream)
     from megascale.read import riegeli
@@ -95,11 +94,6 @@ def _shown(file: File, trace: Trace) -> Trace:
 def is_json(head: bytes) -> bool:
     """An xplane starts with a newline's byte and a length, which may look like a bracket."""
     return decode(head).lstrip(" \t\r\n").startswith(("{", "[")) and b"\x12" not in head
-
-
-def _as_utf8(head: bytes, stream: BinaryIO) -> BinaryIO:
-    texts = codecs.iterdecode(streams.chunks_of(stream), encoding_of(head), "replace")
-    return streams.from_chunks(text.encode() for text in texts)
 
 
 def _map(file: BinaryIO) -> Any:

@@ -1,5 +1,6 @@
 """Read a JSON trace as a stream, into columns. No event becomes a Python object."""
 
+import codecs
 import json
 import re
 from collections.abc import Collection, Iterator
@@ -11,6 +12,7 @@ from msgspec import Struct
 from megascale._common import arrays, streams
 from megascale._common.arrays import MISSING, Array, Columns
 from megascale._common.errors import InputError
+from megascale._common.text import encoding_of
 from megascale._common.threads import one_ahead
 from megascale._native.json_members import ARG, EVENT, FIELD, Members, json_members
 from megascale._native.texts import Dictionary, Texts, first_uses
@@ -54,7 +56,7 @@ class JsonEvents(Struct):
 def read_events(file: str, stream: BinaryIO) -> JsonEvents:
     reader = _Reader()
     try:
-        for members in one_ahead(_blocks(file, stream)):
+        for members in one_ahead(_blocks(file, _in_utf8(stream))):
             if len(members.level):
                 reader.add(members)
     except InputError as error:
@@ -64,9 +66,15 @@ def read_events(file: str, stream: BinaryIO) -> JsonEvents:
     return reader.result(is_cut=False)
 
 
-def _blocks(file: str, stream: BinaryIO) -> Iterator[Members]:
+def _in_utf8(stream: BinaryIO) -> Iterator[bytes]:
+    head, stream = streams.peek(stream)
+    texts = codecs.iterdecode(streams.chunks_of(stream, _BLOCK_BYTES), encoding_of(head), "replace")
+    return (text.encode() for text in texts)
+
+
+def _blocks(file: str, chunks: Iterator[bytes]) -> Iterator[Members]:
     rest, in_list = b"", False
-    while more := stream.read(_BLOCK_BYTES):
+    for more in chunks:
         rest += more
         if not in_list and (start := _LIST_START.search(rest)):
             rest, in_list = rest[start.end() :], True
@@ -76,7 +84,7 @@ def _blocks(file: str, stream: BinaryIO) -> Iterator[Members]:
                 raise InputError(file, "this is not valid JSON", COPY_AGAIN, "damaged_file")
             yield members
             if members.ending == "whole":
-                while stream.read(_BLOCK_BYTES):  # a checksum is tested at the end
+                for _ in chunks:  # a checksum is tested at the end
                     pass
                 return
             rest = rest[members.used :]
@@ -100,7 +108,7 @@ class _Keys:
         new = np.arange(len(self._number_of_spelling), len(self._spellings))
         for name in _strings(self._spellings.texts.take(new)):
             self._number_of_spelling.append(self.numbers.setdefault(name, len(self.numbers)))
-        return np.array(self._number_of_spelling, np.int32)[codes]
+        return np.array(self._number_of_spelling, np.int32).take(codes)
 
 
 class _Block:
@@ -111,6 +119,7 @@ class _Block:
         self.key = keys.encode(Texts(members.data, key_start.copy(), key_end - key_start))
         self.values = Texts(members.data, start.copy(), end - start)
         self.level, self._numbers = members.level.astype(np.int8), keys.numbers
+        self._key_and_level = 3 * self.key + self.level
         self.event = np.cumsum(self.level == EVENT, dtype=np.int32) - 1
         self.size = int(self.event[-1]) + 1
 
@@ -119,7 +128,7 @@ class _Block:
 
     def column(self, level: int, key: str, events: Array | slice = slice(None)) -> Texts:
         """Each event's value for a key, as it is spelt. It is empty where an event lacks it."""
-        rows = np.flatnonzero((self.key == self._numbers.get(key, -1)) & (self.level == level))
+        rows = np.flatnonzero(self._key_and_level == 3 * self._numbers.get(key, -1) + level)
         place = np.zeros(self.size, np.int64)  # the first row marks an event's start: it is empty
         place[self.event[rows]] = rows
         return self.values.take(place[events])
@@ -139,7 +148,8 @@ class _Reader:
     def __init__(self) -> None:
         self._keys, self._texts = _Keys(), Dictionary(1 << 16, 4 << 20)
         self._texts.encode(Texts.of_list([b""]))  # so that code 0 is no text
-        self._kinds = Dictionary()
+        self._kinds, self._id_pairs = Dictionary(), Dictionary()
+        self._thread_of_pair: list[int] = []
         self._events: list[Columns] = []
         self._kind_names = [np.zeros(0, np.int32)]
         self._event_args: dict[int, list[Columns]] = {}
@@ -198,11 +208,12 @@ class _Reader:
         self._count += len(events)
 
     def _thread_numbers(self, pid: Array, tid: Array) -> Array:
-        codes = Dictionary().encode(Texts.of_rows(pid, tid))
-        firsts, texts = first_uses(codes, 0), self._texts.texts
-        threads = zip(*(_strings(texts.take(ids[firsts])) for ids in (pid, tid)), strict=True)
-        numbers = [self._threads.setdefault(thread, len(self._threads)) for thread in threads]
-        return np.array(numbers, np.int32)[codes]
+        codes = self._id_pairs.encode(Texts.of_rows(pid, tid))
+        if len(firsts := first_uses(codes, len(self._thread_of_pair))):
+            pids, tids = (_strings(self._texts.texts.take(ids[firsts])) for ids in (pid, tid))
+            for thread in zip(pids, tids, strict=True):
+                self._thread_of_pair.append(self._threads.setdefault(thread, len(self._threads)))
+        return np.array(self._thread_of_pair, np.int32)[codes]
 
     def _kind_numbers(self, block: _Block, events: Array, pid: Array) -> Array:
         """Each event's kind. A new kind takes its name and args from its first event."""

@@ -11,13 +11,13 @@ from megascale._common.arrays import Array, Columns
 
 # The tables that users get, by name. The docs' column list is made from these.
 PUBLIC: dict[str, pa.Schema] = {}
-_NUMPY_TYPES: dict[pa.DataType, type] = {
-    pa.string(): str,
-    pa.list_(pa.string()): list,
-    pa.int64(): np.int64,
-    pa.int32(): np.int32,
-    pa.float64(): np.float64,
-    pa.bool_(): bool,
+_NUMPY_TYPES: dict[int, type] = {  # by the type's id, since Arrow is slow to hash a type
+    pa.string().id: str,
+    pa.list_(pa.string()).id: list,
+    pa.int64().id: np.int64,
+    pa.int32().id: np.int32,
+    pa.float64().id: np.float64,
+    pa.bool_().id: bool,
 }
 
 
@@ -61,14 +61,14 @@ def from_columns(schema: pa.Schema, columns: Mapping[str, Array | pa.Array]) -> 
 def _typed(field: pa.Field, column: Array | pa.Array) -> Array | pa.Array:
     """A column of Python objects can't tell its own type."""
     if isinstance(column, np.ndarray) and column.dtype == object:
-        return arrays.column(column.tolist(), _NUMPY_TYPES[field.type])
+        return arrays.column(column.tolist(), _NUMPY_TYPES[field.type.id])
     return column
 
 
 def from_rows(schema: pa.Schema, rows: Sequence[Mapping[str, Any]]) -> pa.Table:
     """A small table, from Python values."""
     columns = {
-        field.name: arrays.column([row[field.name] for row in rows], _NUMPY_TYPES[field.type])
+        field.name: arrays.column([row[field.name] for row in rows], _NUMPY_TYPES[field.type.id])
         for field in schema
     }
     return from_columns(schema, columns)
@@ -80,6 +80,6 @@ def as_views(schema: Iterable[pa.Field], columns: Columns | None = None) -> Colu
     Large tables travel this way, since every analysis works on them with NumPy.
     """
     return {
-        field.name: np.asarray(columns[field.name] if columns else (), _NUMPY_TYPES[field.type])
+        field.name: np.asarray(columns[field.name] if columns else (), _NUMPY_TYPES[field.type.id])
         for field in schema
     }

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from string import digits
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,11 +92,13 @@ def catalog(ops: RanOps) -> str:
     for rows, cost in _kernel_costs(ops, np.flatnonzero(is_kernel), sort, names, texts, scopes):
         for column, value in zip(Cost._fields, cost, strict=True):
             columns[column][rows] = value
-    work = arrays.objects(map(compute_work, category, names, _threads(ops, names, texts, category)))
+    # The number that ends a name tells nothing, and one digit of it leaves few distinct names.
+    stems = [name[: len(name.rstrip(digits)) + 1] for name in names]
+    work = arrays.mapped(compute_work, category, stems, _threads(ops, names, texts, category))
     columns |= {
         "name": np.where(names == "", "?", names),
         "work": np.where(ops.work >= 0, arrays.objects(NOT_COMPUTE)[ops.work], work),
-        "pass": arrays.objects(map(training_pass, names, scopes)),
+        "pass": arrays.mapped(training_pass, stems, scopes),
         "scope": arrays.objects(scope or None for scope in scopes),
         "source": arrays.objects(source or None for source in sources),
     }

@@ -124,7 +124,7 @@ def _flags(plane: Plane, numbers: OpNumbers, modules: Modules) -> Array:
 
     Where an op's program is known its module can be asked now, which rules most ops out.
     """
-    keep = op_kinds.candidates(plane.metadata)
+    keep = op_kinds.candidates(plane.metadata, modules.has_any)
     rows, programs, codes = numbers.describe(np.flatnonzero(keep & numbers.has_program))
     owners = [programs[code] for code in codes.tolist()]
     order, kinds = classified(plane.metadata, rows, owners, modules, describing=False)

@@ -8,7 +8,8 @@ import numpy as np
 from msgspec import Struct
 
 from megascale._common import arrays
-from megascale._common.arrays import Array, Columns
+from megascale._common.arrays import MISSING, Array, Columns
+from megascale._native.texts import Dictionary
 from megascale.model.summary import IciOp
 from megascale.model.tables.schema import as_views
 from megascale.model.tables.summary import SUMMARY
@@ -106,9 +107,11 @@ def op_names(plane: Plane, rows: Array) -> Values:
 
 def _sorted_codes(values: Values) -> tuple[Values, Array]:
     """The distinct texts in order, and each row's place among them."""
-    names, codes = values.encoded()
-    order = sorted(range(len(names)), key=names.__getitem__)
-    return Values.of_text([names[code] for code in order]), np.argsort(order)[codes]
+    dictionary = Dictionary()
+    codes, names = dictionary.encode(values.texts), dictionary.texts.to_list()
+    order = np.array(sorted(range(len(names)), key=names.__getitem__), np.int64)
+    distinct = Values(np.full(len(order), MISSING), dictionary.texts.take(order).packed())
+    return distinct, np.argsort(order)[codes]
 
 
 def _stat(planes: Mapping[int, Plane], ops: Columns, stat: str) -> Values:

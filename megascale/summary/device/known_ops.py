@@ -28,7 +28,7 @@ def classified(
 
     Each plane lists its ops in an order of its own, so they are sorted to be recognised.
     """
-    texts = (metadata[stat].take(rows).text.to_pylist() for stat in _STATS)
+    texts = (metadata[stat].texts.take(rows).to_list() for stat in _STATS)
     ops = list(zip(((p.module, p.program_id or "") for p in programs), *texts, strict=True))
     order = sorted(range(len(ops)), key=ops.__getitem__)
     held = modules.held(programs)

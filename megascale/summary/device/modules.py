@@ -111,6 +111,10 @@ class Modules:
                     self.names[program_id] = match[1]
                     self._sources[program_id] = protos[row].as_py
 
+    @property
+    def has_any(self) -> bool:
+        return bool(self._sources or self._dump)
+
     def held(self, programs: Sequence[Program]) -> tuple[ModuleFacts | None, ...] | None:
         """Each distinct program's module, or None if that depends on matching ops to a dump."""
         if self._dump:

@@ -1,6 +1,5 @@
 """Say what each kind of op on a core is: DCN, another host transfer, ICI, or compute."""
 
-import re
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -27,27 +26,31 @@ _PLAIN_CATEGORY = lazy_pattern(
     r"(?:loop|convolution|output|input) fusion|data formatting|non-fusion elementwise"
     r"|copy-(?:start|done)|broadcast|convolution|while|conditional|custom-call"
 )
-_WORTH_PARSING = (
-    *("send", "recv", "all-", "collective", "reduce-scatter"),
-    *("kind=kCustom", "async-start(", "async-done(", "call-"),
-)
+_WORTH_PARSING = ("send", "recv", "all-", "collective", "reduce-scatter", "call-")
+_MAY_WRAP_A_COLLECTIVE = ("kind=kCustom", "async-start(", "async-done(")  # only a module can tell
 _HOST_MEMORY = "S(5)"  # in an array's layout
-_HOST_CATEGORY = r"^(?:host |infeed|outfeed)"
+_HOST_CATEGORIES = ("host ", "infeed", "outfeed")
 _FIRST_OPERAND = lazy_pattern(r" fusion\((\w+\[[^\]]*\])")
 _BARE_TRANSFER = lazy_pattern(r"(send-done|recv-done|send|recv)(?:\.\d+)?")
 
 
-def candidates(metadata: dict[str, Values]) -> Array:
+def candidates(metadata: dict[str, Values], has_modules: bool = True) -> Array:
     """The metadata rows that may be something other than compute."""
     categories, codes = metadata["hlo_category"].encoded()
-    plain = np.array([bool(_PLAIN_CATEGORY.fullmatch(name)) for name in categories], bool)[codes]
-    telling = [
-        bool(by_opcode("", name)) or bool(re.match(_HOST_CATEGORY, name)) for name in categories
-    ]
-    found = np.array(telling, bool)[codes] | metadata["name"].containing(_HOST_MEMORY)
+    plain, telling = np.array([*map(_category_says, categories)], bool).reshape(-1, 2)[codes].T
+    texts = metadata["name"].texts
+    found = telling | texts.containing([_HOST_MEMORY.encode()])
     unsure = np.flatnonzero(~plain & ~found)
-    found[unsure] = metadata["name"].take(unsure).containing(*_WORTH_PARSING)
+    words = _WORTH_PARSING + (_MAY_WRAP_A_COLLECTIVE if has_modules else ())
+    found[unsure] = texts.take(unsure).containing([word.encode() for word in words])
     return found
+
+
+@lru_cache(maxsize=1024)
+def _category_says(category: str) -> tuple[bool, bool]:
+    """Whether an op of this category is ordinary compute, and whether it is communication."""
+    communicates = by_opcode("", category) or category.startswith(_HOST_CATEGORIES)
+    return bool(_PLAIN_CATEGORY.fullmatch(category)), bool(communicates)
 
 
 class OpKinds(Struct):
@@ -96,7 +99,7 @@ def classify(
     shown = metadata["display_name"].take(rows).strings()
     ops = list(map(_instruction, names.strings(), shown, categories))
     kinds.part[kinds.in_host_memory] = HOST_TRANSFER
-    kinds.part[metadata["hlo_category"].take(rows).matching(_HOST_CATEGORY)] = HOST_TRANSFER
+    kinds.part[np.array([c.startswith(_HOST_CATEGORIES) for c in categories], bool)] = HOST_TRANSFER
     distinct = list(dict.fromkeys(programs))
     codes = np.array([*map({p: i for i, p in enumerate(distinct)}.get, programs)], np.int64)
     for code, members in arrays.groups(codes).items():

@@ -1,5 +1,8 @@
 """A core's runs of modules, and which program each of its ops belongs to."""
 
+from collections import defaultdict
+from itertools import count
+
 import numpy as np
 
 from megascale._common.arrays import MISSING, Array
@@ -43,7 +46,7 @@ class OpNumbers:
         self._programs = programs or [_UNKNOWN_PROGRAM]
         self._by_id = {signed(int(p.program_id)): p for p in programs if p.program_id}
         self._module_names = modules.names
-        self._pairs: dict[int, int] = {}
+        self._pairs: dict[int, int] = defaultdict(count(len(self._ids)).__next__)
 
     def __len__(self) -> int:
         return len(self._ids) + len(self._pairs)
@@ -55,7 +58,7 @@ class OpNumbers:
         run = np.searchsorted(self._run_starts, events.start_ps[others], side="right")
         pairs = events.row[others].astype(np.int64) * len(self._programs) + self._run_programs[run]
         distinct, place = np.unique(pairs, return_inverse=True)
-        added = [self._pairs.setdefault(pair, len(self)) for pair in distinct.tolist()]
+        added = list(map(self._pairs.__getitem__, distinct.tolist()))
         numbers = events.row.copy()
         numbers[others] = np.array(added)[place]
         return numbers
