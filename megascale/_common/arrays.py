@@ -56,7 +56,7 @@ def running_total(values: Array) -> Array:
 
 
 def sums_by(code: Array, values: Array, size: int) -> Array:
-    """The exact sum of each code's integers. `np.bincount` would round them to floats."""
+    """For each code below `size`, the exact sum of its values. `np.bincount` would round."""
     total = np.zeros(size, np.int64)
     # The view gives an unpickled array NumPy's own dtype object, without which this is slow.
     np.add.at(total, code, values.astype(np.int64, copy=False).view(np.int64))
@@ -78,7 +78,7 @@ def median(values: ArrayLike) -> float:
 
 
 def among(values: Array, wanted: ArrayLike) -> Array:
-    """As `np.isin` for integers. That calls `np.unique` even when it is given no values."""
+    """As `np.isin` for integers, which may import `numpy.ma` too."""
     return lookup(np.array(wanted, np.int64), values) >= 0
 
 
@@ -119,7 +119,7 @@ def run_starts(ordered: Array) -> Array:
 
 
 def slices(*keys: Array) -> list[slice]:
-    """Each stretch of rows over which all the keys stay the same. Selecting one copies nothing."""
+    """A slice for each stretch of rows in which no key changes."""
     changes = np.flatnonzero(np.any([key[1:] != key[:-1] for key in keys], axis=0)) + 1
     edges = [0, *changes.tolist(), len(keys[0])] if len(keys[0]) else []
     return [slice(*pair) for pair in pairwise(edges)]
@@ -282,7 +282,7 @@ def quantiles(codes: Array, times_ps: Array, size: int, wanted: Sequence[float])
 
 
 def nearest(ordered: Array, values: Array) -> Array:
-    """The place in `ordered`, which is not empty, that is closest to each value."""
+    """For each value, the place of the closest one in `ordered`, which must not be empty."""
     after = np.minimum(np.searchsorted(ordered, values), len(ordered) - 1)
     before = np.maximum(after - 1, 0)
     return np.where(values - ordered[before] <= ordered[after] - values, before, after)

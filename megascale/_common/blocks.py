@@ -67,7 +67,7 @@ class Code(Struct):
 
 
 class Picture(Struct):
-    """Only a page shows it."""
+    """A plot. Only HTML shows it."""
 
     name: str
     png: bytes

@@ -81,7 +81,7 @@ def _fail(name: str, message: str, status: int = UNUSABLE) -> int:
 
 
 def _flush_or_drop(stream: TextIO) -> None:
-    """Otherwise Python would try a failed write again on its way out, and exit with 120."""
+    """If output can't be written, discard it. Python would try again at exit, and exit with 120."""
     try:
         stream.flush()
     except OSError:

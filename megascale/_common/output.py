@@ -27,9 +27,9 @@ def refuse_inside(output: StrPath, inputs: Iterable[StrPath]) -> None:
 
 @contextmanager
 def staged_folder(folder: StrPath, inputs: Sequence[StrPath] = ()) -> Iterator[Path]:
-    """A scratch folder whose files move into `folder` only if the block ends well.
+    """A scratch folder whose files move into `folder` only if the `with` block raises nothing.
 
-    We name these files, so they can clash only with an input, or a fixture's with a capture.
+    They replace files of the same name, unless those are among `inputs` or are a real capture.
     """
     import tempfile  # slow to import, and most commands write no file
 
@@ -65,7 +65,7 @@ def staged_folder(folder: StrPath, inputs: Sequence[StrPath] = ()) -> Iterator[P
 
 @contextmanager
 def staged_file(file: StrPath) -> Iterator[Path]:
-    """A scratch path that replaces `file` only if the block ends well."""
+    """A scratch path that replaces `file` only if the `with` block raises nothing."""
     target = Path(file)
     if target.is_dir():
         raise InputError(file, "this is a folder", "Give a file name.", "bad_output")

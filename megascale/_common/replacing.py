@@ -1,7 +1,7 @@
-"""Which existing files an output may replace.
+"""Decide whether an output may replace an existing file.
 
-`report -o capture/*.gz` makes the first host's file the output, and a log can have any name and
-hold any text. So what must be kept can't be listed, and this lists what may go instead.
+A slip such as `report -o capture/*.gz` names the first host's file as the output. Logs can have any
+name and content, so we can't list what to protect, and list what may be replaced instead.
 """
 
 import re

@@ -80,7 +80,7 @@ def over_limit(name: str, cause: str) -> InputError:
 
 
 class Expansion:
-    """Counts one file's stored and unpacked bytes, over all its layers, to refuse a bomb."""
+    """Counts a file's stored and unpacked bytes, so as to refuse a decompression bomb."""
 
     def __init__(self, stored_bytes: int = 0):
         self.stored_bytes = stored_bytes
@@ -103,7 +103,7 @@ class Expansion:
 
 
 class _Chunked(io.BufferedIOBase):
-    """A file over chunks. Not io.BufferedReader, which drops the bytes just before an error."""
+    """Reads chunks as a file. io.BufferedReader would lose the bytes just before an error."""
 
     def __init__(self, chunks: Iterator[bytes], expansion: Expansion | None):
         self.expansion = expansion
@@ -198,7 +198,7 @@ def decompressed(raw: BinaryIO, name: str) -> BinaryIO:
         form = compression(head)
         if form is None:
             return stream
-        # Small reads, so that a bomb can't claim credit for input that it has not yet used.
+        # Read little at a time: the limit on unpacked bytes grows with the stored bytes read.
         chunks, expansion = metered(stream, 1 << 16)
         stream = from_chunks(expansion.unpacked(inflate(chunks, form, name), name), expansion)
     raise over_limit(name, f"it is compressed more than {limits.MAX_NESTING} times over")

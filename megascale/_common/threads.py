@@ -1,4 +1,4 @@
-"""Work on other threads that stops promptly."""
+"""Run work on other threads, and stop it promptly on an error or Ctrl-C."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager

@@ -39,7 +39,7 @@ _JAX_COLLECTIVES = {
 
 
 def with_cpu_devices(trace: Trace) -> Trace:
-    """The trace itself, unless its ops ran on CPUs alone. An accelerator's host may run a few."""
+    """Add a plane for each CPU device, unless the trace has events on a TPU or a GPU."""
     host = trace.planes.get(HOST_PLANE)
     devices = [plane for name, plane in trace.planes.items() if re.match("/device:[TG]PU", name)]
     # A damaged file may have lost its TPUs' planes.
@@ -97,14 +97,14 @@ def _device_planes(host: Plane, events: Events) -> Iterator[Plane]:
         "hlo_category": Values.of_text([*map(_category, op_names)] + [""] * len(run_names)),
         "program_id": Values.of_numbers(program_id[np.append(of_op, of_program)]),
     }
-    # Ordinals count across processes, with a stride that changes between releases.
+    # Device ordinals are global and have gaps, so number this host's devices from 0.
     _, device = np.unique(events.stats["device_ordinal"].integers(), return_inverse=True)
     for number, own in arrays.groups(device).items():
         yield _CpuPlane(f"{CPU_PLANE}{number}", metadata, arrays.select(ops, own))
 
 
 def _numbered(first: Array, second: Array) -> tuple[Array, Array]:
-    """A number for each row that equal pairs share, and the first row that has each number."""
+    """A number for each distinct pair of values: each row's number, and each number's first row."""
     second_code = np.unique(second, return_inverse=True)[1]
     pairs = first.astype(np.int64) * len(second) + second_code
     _, rows, numbers = np.unique(pairs, return_index=True, return_inverse=True)
@@ -112,7 +112,11 @@ def _numbered(first: Array, second: Array) -> tuple[Array, Array]:
 
 
 def _true_ends_ps(host: Plane, ops: Events, names: list[str], name_of_row: Array) -> Array:
-    """An op that hands its work to a pool of threads ends its event early. A mark follows."""
+    """When each op's work ended.
+
+    The event of an op that uses a thread pool ends early, and an `end: NAME` event marks the real
+    end.
+    """
     code_of = {_END + name: code for code, name in enumerate(names)}
     op_of_row = np.array([code_of.get(name, -1) for name in names])[name_of_row]
     marks = host.events(keep=op_of_row >= 0, stats=["_c"]).in_order()

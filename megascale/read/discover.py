@@ -118,7 +118,7 @@ def _folder(file: File) -> str:
 
 
 def _files(path: str, capture: Capture, searched: set[Path]) -> tuple[list[File], bool]:
-    """The files at or under a path, and whether the first is the very file that was named."""
+    """The files at or under a path, and whether the path itself is the first of them."""
     if remote.is_remote(path):
         listed = remote.list_files(path)
         files = [File(f.url, f.url, f.size, f.mtime_ns or 0, repr(tuple(f))) for f in listed]
@@ -192,7 +192,7 @@ def _is_archive(file: File) -> bool:
 
 
 def _unpack(archive: File, capture: Capture) -> list[File]:
-    """Members are stored under numbers, so that no name in an archive can choose a path."""
+    """Unpack the wanted members to scratch files, whose names never come from the archive."""
     import tempfile
 
     from megascale._common import archives
@@ -227,7 +227,7 @@ def _is_trace(file: File) -> bool:
 
 
 def _is_profilers_own(file: File) -> bool:
-    """An xplane, or a JSON trace in the profiler's own folder. Any tool may write other JSON."""
+    """Whether JAX surely wrote it: an xplane, or a JSON trace in a folder named by its time."""
     form = _form(file)
     return form in _XPLANES or (form == ".trace.json" and _stamp(_folder(file)) is not None)
 

@@ -43,12 +43,16 @@ class File(Struct, frozen=True):
 
 
 def open_trace(file: File) -> Trace:
-    """For a reader that can't start again if the file turns out to be out of order."""
+    """For a caller that can't start again, so the file is read as if it were out of order."""
     return use_trace(file, lambda trace: trace, careful=True)
 
 
 def use_trace(file: File, use: Callable[[Trace], T], careful: bool = False) -> T:
-    """Call `use` on the file's trace. Planes are read lazily, so its errors are handled here."""
+    """Call `use` on the file's trace, and turn any damage that it meets into an InputError.
+
+    If events turn out to be out of order, `use` is called a second time, on a trace that sorts
+    them.
+    """
     with file.open() as raw:
         stream = streams.decompressed(raw, file.label)
         head, stream = streams.peek(stream)
@@ -92,7 +96,7 @@ def _shown(file: File, trace: Trace) -> Trace:
 
 
 def is_json(head: bytes) -> bool:
-    """An xplane starts with a newline's byte and a length, which may look like a bracket."""
+    """Whether these first bytes are JSON. An xplane's may also be a newline and a bracket."""
     return decode(head).lstrip(" \t\r\n").startswith(("{", "[")) and b"\x12" not in head
 
 

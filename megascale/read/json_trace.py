@@ -31,7 +31,7 @@ _PLANE = re.compile(r"/(?:device|host):.*")
 
 class _JsonPlane(Plane):
     def __init__(self, name: str, found: JsonEvents, lines: list[tuple[str, Array]]):
-        """`lines` has each thread's name, and its events as rows of the whole file's."""
+        """`lines` has each thread's name, and which rows of `found.events` are on it."""
         # XProf's own export puts the host's name in front.
         known = _PLANE.search(name)
         self.name = re.sub(r" \(pid \d+\)$", "", known[0]) if known else name
@@ -134,7 +134,7 @@ def _planes(found: JsonEvents) -> list[Plane]:
     for thread, number in found.threads.items():
         own = rows.get(number, np.zeros(0, np.int64))
         lines.setdefault(thread[0], []).append((found.thread_names.get(thread, ""), own))
-    if found.is_cut:  # the cut runs through the last event's plane
+    if found.is_cut:  # the plane of the last event is incomplete, so leave it out
         del lines[list(found.threads)[events["thread"][-1]][0]]
     return [
         _JsonPlane(found.process_names.get(pid, ""), found, own_lines)

@@ -1,4 +1,4 @@
-"""Show only a part of a trace's time, so that every analysis of it sees the same part."""
+"""Cut a trace down to the time that --steps or --window chose, before anything reads it."""
 
 from collections.abc import Iterator, Sequence
 

@@ -62,7 +62,7 @@ def unpack(file: str, data: Any, out: BinaryIO) -> list[Problem]:
 
 
 def _read(data: Any, position: int, size: int) -> tuple[bytes, int]:
-    """`size` bytes, stepping over the header that interrupts at each block."""
+    """Read `size` bytes, skipping the header at each 64 KiB block. Also returns where they end."""
     if position + size > len(data):
         raise CutShortError
     parts = []
@@ -105,7 +105,7 @@ def _verify(data: bytes, stored: int) -> None:
 
 
 def _records(body: bytes) -> Iterator[bytes]:
-    """The records' sizes are passed over: XSpaces end to end are one XSpace."""
+    """A chunk's records, unpacked and end to end. Protobuf reads those as one XSpace."""
     sizes_length, position = read_varint(body, 1, len(body))
     position += sizes_length
     if body[0] == 0:
@@ -138,4 +138,5 @@ def _brotli(data: bytes) -> Iterator[bytes]:
 
 
 def _loss_mark() -> bytes:
+    """An XSpace with one empty plane, which marks where a damaged chunk was left out."""
     return bytes(MESSAGES["XSpace"](planes=[{"name": LOSS_PLANE.encode()}]).SerializeToString())

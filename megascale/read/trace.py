@@ -60,7 +60,7 @@ Stat = int | float | str
 
 
 class Values(Struct):
-    """One stat for each row. A row holds a number, text or nothing."""
+    """A stat (an event's attribute) for each row, which may be a number, text or absent."""
 
     number: Array  # int64; MISSING where there is none
     text: pa.Array  # large_binary; empty where there is none
@@ -148,7 +148,7 @@ class Values(Struct):
         return self.texts.sizes
 
     def integers(self) -> Array:
-        """Numbers, also where they were stored as text. Unsigned ones wrap into int64."""
+        """Each row as an integer, even if it was stored as text. A uint64 wraps into int64."""
         if not self.has_text:
             return self.number
         texts = self.texts
@@ -176,6 +176,8 @@ def exactly(*names: str) -> str:
 
 
 class Events(Struct):
+    """Some of a plane's events, as columns."""
+
     row: Array  # into the plane's metadata
     start_ps: Array
     duration_ps: Array
@@ -216,9 +218,14 @@ class Events(Struct):
 
 
 class Plane(ABC):
+    """One device's or the host's part of a trace, with a line of events for each thread.
+
+    What all events of a kind share, such as an op's name and HLO text, is held once in `metadata`.
+    """
+
     name: str
-    careful = False
-    after_loss = False  # whether a damaged record lies between it and its namesake before
+    careful = False  # whether to allow for events and fields that are out of order
+    after_loss = False  # whether a record was lost since the last plane of this name
     size_bytes = 0  # in the file, where that is known without reading it
 
     @cached_property
@@ -231,18 +238,18 @@ class Plane(ABC):
 
     @abstractmethod
     def metadata_stats(self, stats: Sequence[str]) -> dict[str, Values]:
-        """Any other stats of the kinds of event, in the rows of `metadata`."""
+        """Other stats than `metadata` has, with the same rows."""
 
     @abstractmethod
     def stat_names(self) -> list[str]:
-        """The names that its events' and their kinds' stats may have."""
+        """Every stat that an event, or a row of the metadata, may have."""
 
     @abstractmethod
     def stats(self) -> dict[str, Stat]: ...
 
     @abstractmethod
     def threads(self) -> dict[int, str]:
-        """Each line's name, by a number of its own. A host's threads may share a name."""
+        """Each line's name, by a unique key. A host's threads may share a name."""
 
     def line_names(self) -> list[str]:
         return list(dict.fromkeys(self.threads().values()))
@@ -255,8 +262,11 @@ class Plane(ABC):
         stats: Sequence[str] = (),
         ends_ps: tuple[int, int] = ALL_TIME,
     ) -> Iterator[Events]:
-        """Events of the lines so named, of one of `threads`, or of all. `keep` marks the wanted
-        metadata rows, and `ends_ps` bounds their ends."""
+        """Yield the events of some lines.
+
+        `line` is a name, a key of `threads`, or None for all lines. `keep` has a flag for each
+        metadata row. Only events that end within `ends_ps` are given.
+        """
 
     def events(
         self, line: str | None = None, keep: Array | None = None, stats: Sequence[str] = ()
@@ -270,9 +280,9 @@ class Plane(ABC):
         return []
 
     def ordered_batches(self, line: str, stats: Sequence[str], sink: Sink) -> Iterator[Events]:
-        """The line's events, less any that `sink` took straight from the scanner.
+        """The line's events in order of start, but for those that the scanner gave to `sink`.
 
-        Files are nearly always in order of start, so only a `careful` plane holds them to sort.
+        Files are nearly always in that order already, so only a `careful` plane sorts them.
         """
         if self.careful:
             return iter([self.events(line, stats=stats).in_order()])
@@ -283,7 +293,7 @@ class Plane(ABC):
 
 
 class MergedPlane(Plane):
-    """Planes of one name, as continuous profiling writes them: each with ids of its own."""
+    """Several planes of one name as one. Continuous profiling writes a plane in each record."""
 
     def __init__(self, parts: list[Plane]):
         self.name, self._parts = parts[0].name, parts

@@ -35,7 +35,10 @@ _NO_IDS = np.zeros(0, np.int64)
 
 
 def read_xspace(file: str, data: Any, careful: bool) -> Trace:
-    """`data` may be several messages end to end, which on the wire is one."""
+    """Find the planes, whose events are read only on demand.
+
+    `data` may be several XSpaces end to end, which protobuf reads as one.
+    """
     top = scanner().fields(data, 0, len(data))
     planes = [_XPlane(data, start, end, careful) for start, end in top.numbered(1).tolist()]
     named = any(plane.name.startswith(("/", ENVIRONMENT_PLANE)) for plane in planes)
@@ -159,7 +162,7 @@ class _XPlane(Plane):
 
     @cached_property
     def _referable(self) -> tuple[Array, Values]:
-        """A stat may give its text as the id of a stat's name. These are the ids and the names."""
+        """A stat may store its text as the id of a stat's name. These are the ids and names."""
         names = self._stat_names
         return np.array([*names, 0], np.int64), Values.of_text([*names.values(), ""])
 

@@ -1,1 +1,4 @@
-"""One host's trace in, a small summary out. Only summaries meet, so memory follows one host."""
+"""Reduce each host's trace to a small summary.
+
+Analyses see only the summaries, so no more traces are in memory than there are threads.
+"""

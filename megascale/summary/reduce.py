@@ -47,13 +47,17 @@ T = TypeVar("T")
 def reduce_host(
     host: str, trace: Trace, modules: Modules, threads: int = 1, most_rows: int = 2**62
 ) -> HostSummary:
-    """`most_rows` bounds the occurrences and transfers kept. Totals and steps are always whole."""
+    """Read the host's cores, transfers, threads and allocations into one summary.
+
+    At most about `most_rows` single occurrences and transfers are kept, from one window of time.
+    Totals and steps always cover the whole capture.
+    """
     planes = trace.cores()
     if trace.platform == "cpu":
         from megascale.summary.device.cpu_ops import describe_cpu_ops
 
         describe_cpu_ops(planes, modules)
-    # Transfers that will all be kept can be read beside the cores, with no window to wait for.
+    # If there is room for every transfer, they need not wait for the cores to choose a window.
     early = threads > 1 and expected_transfers(trace) < most_rows / 2
     with threaded_map(threads) as each:
         recorded = each(recorded_transfers, [trace]) if early else None
@@ -103,7 +107,7 @@ def reduce_host(
 
         restore_host(summary, str(facts.get(SHRUNK_HOST_STAT, "")))
     tables["host_events"] = host_events(trace)
-    # The older record's size only shows once it has been read.
+    # Older runtimes' transfers can't be counted before they are read, so check the room again.
     window = window or detail_window_ps(
         tables["runs"], summary.programs, rows + arrays.rows_of(found.transfers), 2 * most_rows
     )
@@ -121,9 +125,10 @@ def _is_second_core(stats: dict[str, Stat]) -> bool:
 def _timed(
     scanned: Iterator[tuple[int, CoreOps]], count: int, transfers: float, most_rows: int
 ) -> tuple[dict[int, CoreSummary], Window | None]:
-    """The cores that ran ops. Each drops its events before the next is read.
+    """Time the collectives of each core that ran ops, and choose the window to keep detail in.
 
-    The first of them stands for all `count` cores in choosing what detail to keep.
+    The window is chosen from the first core, as if all `count` cores were like it. Each core's
+    events are freed once it is timed.
     """
     cores: dict[int, CoreSummary] = {}
     window, stretches = None, 0
@@ -149,7 +154,7 @@ def _run_columns(core: CoreOps) -> Columns:
 def _ops(
     trace: Trace, facts: dict[str, Stat], cores: dict[int, CoreSummary], modules: Modules
 ) -> tuple[HostOps, bool]:
-    """The sums for each op, and whether its compute ops were merged when it was shrunk."""
+    """The sums for each op, and whether this is a fixture that merged all compute into one op."""
     version = facts.get(SHRINK_STAT)
     if version is None:
         return join_ops(trace.cores(), cores, modules), False
@@ -223,7 +228,7 @@ def _join_cores(summary: HostSummary, cores: dict[int, CoreSummary]) -> None:
             "program": _codes(core.scanned.programs, programs),
             "collective": _codes([c.key for c in kinds.collectives], collectives),
         }
-        # A core whose capture lacks a collective's recv-done knows less of it.
+        # If a core's capture missed the recv-done, prefer another core's description.
         described |= {c.key: c for c in kinds.collectives if c.recv_op or c.key not in described}
         for name, table in core.tables.items():
             table["core"] = np.full(arrays.rows_of(table), number, np.int32)

@@ -1,4 +1,4 @@
-"""Lay out report blocks for a terminal, as Markdown or as HTML. Each escapes for itself."""
+"""Lay out report blocks for a terminal, as Markdown or as HTML. Each does its own escaping."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Add up the ops that differ only in their layer and their number."""
+"""Add up like ops: those that differ only in their layer and in the number in their name."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -23,7 +23,10 @@ def like_ops_table(ops: Ops) -> pa.Table:
 
 
 def like_ops(ops: Sequence[Row], ignored: Collection[str] = ()) -> list[Row]:
-    """Costliest first. `ops` may be sets already, and `ignored` columns tell no ops apart."""
+    """A row for each set of like ops, costliest first.
+
+    Each of `ops` may be such a set already. Ops that differ only in `ignored` columns are alike.
+    """
     texts = ("name", "source", *LIKENESS)
     columns = {name: arrays.objects(op[name] for op in ops) for name in texts}
     columns |= {name: np.full(len(ops), None) for name in ignored}
@@ -34,7 +37,7 @@ def like_ops(ops: Sequence[Row], ignored: Collection[str] = ()) -> list[Row]:
 
 
 def like_sets(ops: Iterable[Row]) -> list[list[Row]]:
-    """The ops of each set."""
+    """Group the rows of like ops."""
     sets: dict[tuple, list[Row]] = {}
     for op in ops:
         sets.setdefault(tuple(_in_any_memory(op[name]) for name in LIKENESS), []).append(op)

@@ -61,10 +61,12 @@ def measure_ops(job: Job) -> Ops:
     matmuls = (work == "matmul") & (mean_ms > _SHORTEST_TIMED_MS) & np.isfinite(flops)
     peaks = find_peaks(job, ratio(flops / speedup, mean_ms)[matmuls].max(initial=0) / 1e9)
     at_peak = mean_ms * peaks.tflop_per_s * 1e9  # the bf16 FLOPs that fit in each op's time
-    # A fusion that quantizes its own inputs doesn't show their type. Its speed does.
+    # A fusion that quantizes its inputs hides their type. If it beat bf16's peak, it used a
+    # narrower one.
     for faster in sorted(speedups.values()):
         speedup[matmuls & (flops > at_peak * speedup * CLOCK_MARGIN) & (speedup < faster)] = faster
-    # We cost a known kernel as if its input were full. If it ran faster than that, it was not.
+    # A kernel's cost from its operands assumes no padding or masking. If that cost would beat the
+    # chip's peak, the kernel did less, and its cost is unknown.
     cost_source = catalog["cost_source"].copy()
     overcounted = (cost_source == "operands") & (flops > at_peak * speedup * CLOCK_MARGIN)
     flops[overcounted] = accessed[overcounted] = hbm_bytes[overcounted] = np.nan
@@ -105,7 +107,7 @@ def measure_ops(job: Job) -> Ops:
 
 
 def group_of(scope: str | None, category: str) -> str:
-    """An op's `scope_group`."""
+    """The name that an op is added up under: its scope with layers folded, or its category."""
     return scope_group(scope or "") or f"{NO_SCOPE} {category}"
 
 
@@ -120,7 +122,7 @@ def _at_most(cost: Array, chosen: Array, limit: Array) -> Array:
 
 
 def lacks_cost(part: Array, work: Array, flops: Array) -> Array:
-    """Which ops do work of unknown size. A loop's work is known: it is that of the ops inside."""
+    """Which compute ops have unknown FLOPs. Not a loop, whose work is that of its ops."""
     return (part == "compute") & (work != "control") & np.isnan(flops)
 
 
@@ -135,7 +137,7 @@ def _fit_to_step(job: Job, part: Array, per_step_ms: Array) -> None:
 
 
 def _origins(job: Job, catalog: Columns) -> tuple[Array, Array]:
-    """Each op's scope and source. A collective's op that has none takes its collective's."""
+    """Each op's scope and source. A send or ICI op that has none gets its collective's."""
     scope, source = catalog["scope"].copy(), catalog["source"].copy()
     ici_ops = {id(host.op_catalog): host.ici_ops for host in job.hosts}
     by_op = {op.key: op for ops in ici_ops.values() for op in ops} | {
@@ -157,5 +159,6 @@ def _passes(found: Array, scope: Array) -> Array:
 
 
 def _whole(values: Array) -> Array:
+    """Floats as integers, with MISSING for unknown."""
     fits = np.abs(values) < 2**63  # and so is not NaN
     return np.where(fits, np.rint(np.where(fits, values, 0)).astype(np.int64), MISSING)

@@ -52,7 +52,7 @@ def roll_up(ops: Columns, name: str, step_ms: float | None) -> pa.Table:
 
 
 def costliest_ops(ops: Columns, most: int) -> list[Row]:
-    """The first rows, and then one row for each category of the rest, with a null name."""
+    """The `most` costliest ops, and then an unnamed row for each category of the others."""
     rows = arrays.to_rows(arrays.select(ops, slice(most)))
     rest = arrays.select(ops, slice(most, None))
     occurrences = rest["occurrences"]
@@ -73,7 +73,7 @@ def costliest_ops(ops: Columns, most: int) -> list[Row]:
 
 
 def costliest_groups(groups: pa.Table, most: int) -> list[Row]:
-    """The first rows of a roll-up, and then one row for each part of the rest."""
+    """A roll-up's first `most` rows, and then an unnamed row for each part of the step."""
     rows, rest = groups.slice(0, most).to_pylist(), groups.slice(most)
     part = rest["part"].to_pylist()
     columns = {name: arrays.floats(rest[name]) for name in groups.column_names[2:]}

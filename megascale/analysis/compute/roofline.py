@@ -1,4 +1,4 @@
-"""Hold achieved FLOP and HBM rates against the chip's peaks."""
+"""Compare achieved FLOP and HBM rates with the chip's peaks."""
 
 import numpy as np
 from msgspec import Struct
@@ -16,7 +16,7 @@ CLOCK_MARGIN = 1.05  # a chip's clock may run a little above the one that its pe
 
 
 class Peaks(Struct, frozen=True):
-    """Of one traced core. They are NaN, and `source` is None, when the chip is unknown."""
+    """One traced core's peak rates. They are NaN, and `source` is None, if the chip is unknown."""
 
     tflop_per_s: float = np.nan
     hbm_gb_per_s: float = np.nan
@@ -36,7 +36,7 @@ def type_speedups(job: Job) -> dict[str, float]:
 
 
 def find_peaks(job: Job, best_matmul_tflop_per_s: float) -> Peaks:
-    """From the capture where it states them, and otherwise from hardware.toml."""
+    """The peaks that the capture states, or else those in hardware.toml."""
     known = Peaks()
     if chip := job_chip(job):
         known = Peaks(chip.flops_per_s["bf16"] / 1e12, chip.hbm_bytes_per_s / 1e9, "hardware.toml")
@@ -70,8 +70,11 @@ def rates(flops: Array, speedup: Array, hbm_bytes: Array, time_ms: Array, peaks:
 
 
 def utilization(ops: Columns, step_ms: float, peaks: Peaks) -> Utilization:
-    """`ops` has `per_step`, `per_step_ms`, `flops`, `speedup`, `hbm_bytes`, and the masks
-    `is_compute` and `lacks_cost`."""
+    """The whole step's rates against the peaks.
+
+    `ops` has `per_step`, `per_step_ms`, `flops`, `speedup`, `hbm_bytes`, and the masks `is_compute`
+    and `lacks_cost`.
+    """
     compute_ms = ops["per_step_ms"][ops["is_compute"]].sum()
     unknown_ms = ops["per_step_ms"][ops["lacks_cost"]].sum()
     costed = ops["is_compute"] & (ops["per_step"] > 0)
@@ -83,7 +86,7 @@ def utilization(ops: Columns, step_ms: float, peaks: Peaks) -> Utilization:
     found = rates(
         np.array([flops]), np.array([speedup]), np.array([hbm_bytes]), np.array([step_ms]), peaks
     )
-    # Ops of unknown cost could add as much as their own share of the step to either side.
+    # Name the bound only if it leads by more than the ops of unknown cost could make up.
     lead = abs(found["flops_utilization"][0] - found["hbm_utilization"][0])
     return Utilization(
         peak_tflop_per_s=_known(peaks.tflop_per_s),

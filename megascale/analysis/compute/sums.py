@@ -73,8 +73,8 @@ def _runs_per_step(job: Job, host: int, has_ops: Array) -> Array:
         steps[every > 0] += own.count
         inner += between
     per_step = inside / np.maximum(steps, 1)
-    # Two compilations of a module may share their ops, which then name only one of them. Those
-    # ops' sums were divided among that one's runs alone, so the other's runs are added here.
+    # If a module was compiled twice, the profile may give all its ops one compilation's id. Their
+    # times were then divided by that compilation's runs alone, which is corrected here.
     modules = np.array([program.module for program in job.hosts[host].programs])
     for module in set(modules[~has_ops & (per_step > 0)]):
         alike = modules == module

@@ -1,4 +1,4 @@
-"""What the schedule runs between a send and its recv-done, from one run of each module."""
+"""Find the ops that run between a DCN send and its recv-done, from one run of each module."""
 
 import numpy as np
 
@@ -14,8 +14,10 @@ _CONTAINERS = r"^(?:while|conditional|call|host .*)$"  # they enclose others, or
 
 
 class OpSample:
+    """Collects every op event of one run of each large module, while a core is scanned."""
+
     def __init__(self, plane: Plane, runs: Events):
-        """It takes the second run of each of the largest modules: the first may be clipped."""
+        """Choose each module's second run, since the capture's start may have cut its first."""
         self._plane, self._room = plane, _MOST_SAMPLED_OPS
         self._batches: list[Events] = []
         by_module = sorted(
@@ -25,7 +27,7 @@ class OpSample:
         self.windows = np.stack([runs.start_ps[chosen], runs.end_ps[chosen]], axis=1)
 
     def next_needed_ps(self, after_ps: int) -> int:
-        """`add` has had the events up to `after_ps`. It needs none from there to this time."""
+        """When the next chosen run starts, given that `add` has had all events to `after_ps`."""
         open_starts = self.windows[self.windows[:, 1] > after_ps, 0]
         return int(open_starts.min(initial=ALL_TIME[1])) if self._room > 0 else ALL_TIME[1]
 
@@ -36,7 +38,10 @@ class OpSample:
                 self._room -= last - first
 
     def between(self, found: Columns) -> list[Between]:
-        """For each collective, its longest ops, and one unnamed row for the rest."""
+        """For each collective, the ops that took longest while it was in flight.
+
+        `found` has the core's DCN occurrences. The other ops are summed in a row with no name.
+        """
         if not self._batches or not len(found["start_ps"]):
             return []
         metadata, events = self._plane.metadata, Events.concat(self._batches).in_order()

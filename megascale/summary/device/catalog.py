@@ -44,7 +44,10 @@ class _Described(NamedTuple):
 
 
 class RanOps(Struct, eq=False, dict=True):
-    """All that a catalog is made from. Equal ones make the same catalog, so it is made once."""
+    """The ops that one host ran, with their stats.
+
+    Hosts that ran the same ops compare equal, so that `catalog` describes them only once.
+    """
 
     programs: list[Program]
     facts: list[ModuleFacts | None]  # each program's module, if it was opened
@@ -69,6 +72,7 @@ class RanOps(Struct, eq=False, dict=True):
 
 @lru_cache(maxsize=8)
 def catalog(ops: RanOps) -> str:
+    """The catalog, as JSON text: see model/op_catalog.py."""
     stats, read_stacks = ops.stats, ops.read_stacks
     ops.stats, ops.read_stacks = {}, None  # the cache keeps `ops`, and needs only its checksums
     names, texts = arrays.objects(stats["op"].strings()), stats["name"]
@@ -166,6 +170,7 @@ def _origins(
 def _recorded_costs(
     categories: list[str], shapes: list[Signature], stats: dict[str, Values]
 ) -> list[Cost]:
+    """Each op's FLOPs and bytes, as the profile states them."""
     figures = np.stack([stats[name].integers() for name in COST_STATS], axis=1)
     if stats["bytes_accessed"].has_text or stats["flops"].has_text:
         # A JSON trace mixes each event's stats with its op's. The events of a kernel that states

@@ -44,8 +44,11 @@ def expected_occurrences(core: CoreOps) -> tuple[int, int]:
 
 
 def time_core(core: CoreOps, window: Window | None, stretches: int) -> CoreSummary:
-    """Totals are always whole. Single DCN occurrences are listed only inside `window`, if there is
-    one, and ICI ones only in `stretches`, which `ici_times.sampled_stretches` explains."""
+    """Pair each collective's ops, and sum their times over the whole capture.
+
+    Single DCN occurrences are listed only inside `window`, if there is one. Single ICI occurrences
+    are listed only in `stretches`, which is from `ici_times.sampled_stretches`.
+    """
     marks, place = np.unique(core.marks_ps, return_inverse=True)
     listed = [window or ALL_TIME, *(core.sample.windows if core.sample else ())]
     request = Request(
@@ -61,7 +64,8 @@ def time_core(core: CoreOps, window: Window | None, stretches: int) -> CoreSumma
     at_marks = arrays.select(timed.at_marks, place)
     runs = _runs(core, at_marks)
     found = inside(timed.dcn, window)
-    # Count ICI time from each run's own total, which has any overlap of ops taken out.
+    # A run's ICI total leaves out time that a DCN or host op also covers. Shift the ICI totals
+    # of each occurrence by the same amount as its run's, so that the two can be subtracted.
     drift = np.append(0, runs["ici_ps"] - at_marks["ici_ps"][: len(core.runs)])
     drift = drift[np.searchsorted(runs["start_ps"], found["start_ps"], side="right")]
     found = found | {name: found[name] + drift for name in ("ici_at_start_ps", "ici_at_wait_ps")}
@@ -78,7 +82,7 @@ def time_core(core: CoreOps, window: Window | None, stretches: int) -> CoreSumma
 
 
 def _kind_columns(kinds: OpKinds) -> Columns:
-    """A row for each kind of op, and a last one for compute, which is what -1 selects."""
+    """`kinds` as the columns that the collective pass reads. Row -1 stands for compute."""
 
     def of_each(values: list[int], place: Array) -> Array:
         return np.array([*values, -1], np.int64)[np.append(place, -1)]
@@ -98,9 +102,9 @@ def _kind_columns(kinds: OpKinds) -> Columns:
 
 
 def _runs(core: CoreOps, at_marks: Columns) -> Columns:
-    """The summary's `runs` table. The marks are the runs' starts, and then their ends."""
+    """The summary's `runs` table. `at_marks` has running totals at each run's start and end."""
     marks, starts = core.marks_ps, core.runs.start_ps
-    # Where ops overlap, the earlier part in the list has the time.
+    # Where ops of two parts overlap, the time goes to the part that is first in STEP_PARTS.
     covered = [np.zeros(len(marks), np.int64), *(at_marks[name] for name in COVERED), core.busy_ps]
     running = {
         f"{part}_ps": with_it - without
@@ -109,7 +113,7 @@ def _runs(core: CoreOps, at_marks: Columns) -> Columns:
     running |= {
         "barrier_ps": core.barrier_ps,
         "sent_bytes": at_marks["sent_bytes"],
-        # One more for each drop that has begun, so that a drop with no length still shows.
+        # Time whose events were dropped, plus 1 ps a drop, so that one of no length still shows.
         "unknown": intervals.covered_before(*core.dropped, marks)
         + np.searchsorted(core.dropped[0], marks),
     }

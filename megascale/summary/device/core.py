@@ -26,11 +26,11 @@ from megascale.summary.device.modules import Modules
 from megascale.summary.device.runs import OpNumbers, read_runs
 from megascale.summary.device.self_times import OpTimer, OpTimes
 
-_BYTES_A_KEPT_EVENT = 128  # of the plane: a guess that spares most growing of the list
+_BYTES_A_KEPT_EVENT = 128  # guesses from a plane's size how many events will be kept
 
 
 class CoreOps(Struct):
-    """What one pass over a core's ops leaves: sums for all, and events for all but compute."""
+    """One core's sums for every op, and the single events of the ops that are not compute."""
 
     programs: list[Program]
     runs: Events  # `row` indexes `programs`
@@ -41,10 +41,9 @@ class CoreOps(Struct):
     kind_programs: list[Program]
     dropped: tuple[Array, Array]
     barriers: tuple[Array, Array]
-    # The runs' starts and then their ends; and the time before each in ops, and idle in barriers.
-    marks_ps: Array
-    busy_ps: Array
-    barrier_ps: Array
+    marks_ps: Array  # every run's start, and then every run's end
+    busy_ps: Array  # for each mark, the time in ops before it
+    barrier_ps: Array  # for each mark, the idle time in barriers before it
     times: OpTimes
     work: Array  # for each row of `times`, a place in NOT_COMPUTE, or -1
     sample: OpSample | None
@@ -76,7 +75,7 @@ def scan_core(
     timer = OpTimer(programs, runs.within(window_ps), numbers, op_pass)
 
     def leave_to_scanner(after_ps: int) -> None:
-        """It passes events on by itself, up to the next one that is needed here."""
+        """Let the C scanner feed the pass directly, until an event that Python must see."""
         needed_ps = [timer.next_needed_ps(), *([sample.next_needed_ps(after_ps)] if sample else [])]
         op_pass.direct_ps = window_ps[0], min(window_ps[1], *needed_ps)
 
@@ -120,9 +119,10 @@ def scan_core(
 
 
 def _flags(plane: Plane, numbers: OpNumbers, modules: Modules) -> Array:
-    """Each metadata row's flags for the pass. An op is kept if it may not be compute.
+    """For each metadata row, whether the pass must keep its events, and whether it has no program.
 
-    Where an op's program is known its module can be asked now, which rules most ops out.
+    Events are kept of any op that may be a collective or a host transfer. If the op's program is
+    known, its HLO module can rule that out now, before the pass.
     """
     keep = op_kinds.candidates(plane.metadata, modules.has_any)
     rows, programs, codes = numbers.describe(np.flatnonzero(keep & numbers.has_program))
@@ -149,6 +149,9 @@ def _dropped(plane: Plane) -> tuple[Array, Array]:
 
 
 def _idle_in_barriers(edges: Array, busy_ps: Array, barriers: tuple[Array, Array]) -> Array:
-    """Time before each edge that is in a barrier and in no op. Barriers start and end on edges."""
+    """For each of `edges`, the time so far that the core spent in barriers and ran no op.
+
+    `busy_ps` is the time in ops before each edge. Every barrier starts and ends on an edge.
+    """
     in_barrier = np.diff(intervals.covered_before(*barriers, edges)) > 0
     return arrays.running_total(np.where(in_barrier, np.diff(edges) - np.diff(busy_ps), 0))

@@ -11,7 +11,7 @@ _DESCRIBED = ("name", "hlo_category", "tf_op", "source")
 
 
 def describe_cpu_ops(planes: Mapping[int, Plane], modules: Modules) -> None:
-    """Fill in the metadata that the planes share."""
+    """Give each op its HLO text, category, scope and source. All CPU planes share these."""
     metadata = next(iter(planes.values())).metadata
     rows = list(zip(*(metadata[stat].strings() for stat in _DESCRIBED), strict=True))
     names, program_ids = metadata["display_name"].strings(), metadata["program_id"].number.tolist()

@@ -1,4 +1,4 @@
-"""Read again from a host's trace what summaries leave out: ops' text, stacks and insides."""
+"""Read again what a summary leaves out: ops' HLO text, call stacks, and the work inside them."""
 
 from collections import defaultdict
 
@@ -22,7 +22,7 @@ from megascale.summary.device.runs import OpNumbers, read_runs
 class HostDetail(Struct):
     programs: dict[Program, ProgramDetail]
     modules: Modules
-    is_fixture: bool  # which keeps no single compute op
+    is_fixture: bool  # made by `shrink`, so it has no events of compute ops
 
     def module(self, program: Program) -> Module | None:
         """The whole module, if the capture or the dump given with it has that."""
@@ -71,9 +71,9 @@ def _add_core(
 
 
 def _scan(plane: Plane, numbers: OpNumbers, stats: tuple[str, ...]) -> tuple[Array, Events, Events]:
-    """The ops in the order that they first ran, and the events of kernels and of offloads' starts.
+    """The ops in the order that they first ran, kernels' events, and SparseCore launches.
 
-    In the events, `row` is the op's number.
+    In both sets of events, `row` is the op's number.
     """
     is_kernel = plane.metadata["hlo_category"].equal_to("custom-call")
     ran: dict[int, None] = {}

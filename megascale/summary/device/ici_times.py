@@ -11,15 +11,15 @@ from megascale.model.tables.schema import as_views
 from megascale.model.tables.summary import SUMMARY
 
 _CLOCK_SKEW_PS = 10_000_000  # a host's chips agree within a few microseconds
-_MOST_MATCHED, _STRETCHES = 20_000, 8  # occurrences of one core, and in about how many pieces
+_MOST_MATCHED, _STRETCHES = 20_000, 8  # match this many of a core, in about 8 stretches
 _TIME_BITS = 44  # of a sort key that holds a collective and a time in ns: 4.9 hours
 
 
 def sampled_stretches(occurrences: int, span_ps: int) -> int:
-    """Choose stretches of time in which to match a long capture's occurrences across cores.
+    """A bit mask that picks evenly spaced stretches of a long capture.
 
-    Each is a power of two long, and one in every few is taken. So a time is in one if it has none
-    of the returned bits. With few occurrences that is 0, which takes them all.
+    Occurrences are matched across cores only at times for which `time_ps & mask` is 0. With few
+    occurrences the mask is 0, which picks all of the capture.
     """
     if occurrences <= _MOST_MATCHED:
         return 0
@@ -68,7 +68,7 @@ def join_ici(
     """The host's ICI ops and its `ici` table, from each core's ops, totals and occurrences."""
     described: dict[tuple, IciOp] = {}
     for op in (op for own in ops.values() for op in own):
-        # A core whose capture lacks a start op knows less of its done op.
+        # If a core's capture missed the start op, prefer another core's description of the op.
         if op.key not in described or op.start_op != op.name:
             described[op.key] = op
     place = {key: code for code, key in enumerate(described)}

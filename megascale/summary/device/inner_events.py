@@ -22,7 +22,7 @@ from megascale.summary.device.joined_ops import op_names
 
 OFFLOAD_STATS = ("offload_core_id", "tc_offload_start_id")
 _SPARSE_CORE_PLANE = re.compile(r"/device:TPU:([0-9]{1,6}) SparseCore\b.*")
-_MOST_NESTED = 200  # names of one kernel whose enclosing scope is looked for
+_MOST_NESTED = 200  # the enclosing scope is looked up for this many of a kernel's scopes
 
 
 def sparse_cores(trace: Trace, core: int) -> list[Plane]:
@@ -38,7 +38,7 @@ def scopes_inside(plane: Plane, kernels: Events) -> dict[int, Inner]:
 
 
 def offloads(plane: Plane, starts: Events) -> dict[int, Inner]:
-    """For each op number in `starts.row`, what it had the SparseCore of `plane` do."""
+    """For each op number in `starts.row`, the SparseCore work in `plane` that it launched."""
     runs = plane.events("Sparse Core Modules", stats=OFFLOAD_STATS)
     # One op may start work on several SparseCores, and name only one of them.
     start = _last_start(starts, runs, OFFLOAD_STATS)
@@ -49,7 +49,10 @@ def offloads(plane: Plane, starts: Events) -> dict[int, Inner]:
 
 
 def _last_start(starts: Events, runs: Events, stats: tuple[str, ...]) -> Array:
-    """For each run, the last start with the same `stats` that came before its middle, or -1."""
+    """For each SparseCore run, the row of `starts` that launched it, or -1.
+
+    That is the last one with the same `stats` to start before the middle of the run.
+    """
     keys = [np.append(starts.stats[s].integers(), runs.stats[s].integers()) for s in stats]
     times = np.append(starts.start_ps, runs.start_ps + runs.duration_ps // 2)
     order = np.lexsort((times, *keys))
@@ -64,9 +67,10 @@ def _last_start(starts: Events, runs: Events, stats: tuple[str, ...]) -> Array:
 def _inner(
     plane: Plane, batches: Iterable[Events], outer: Events, every_run: bool
 ) -> dict[int, Inner]:
-    """Sum events by their name, and by the op of the `outer` run that holds their middle.
+    """Sum the events by name, for the op whose `outer` event they lie in.
 
-    Without `every_run`, an outer run counts only if something was traced in it.
+    An event lies in the one that holds its midpoint. Unless `every_run` is set, an outer event
+    counts toward its op's total only if some event lies in it.
     """
     found: dict[int, Inner] = defaultdict(Inner)
     counted = np.full(len(outer), every_run)

@@ -1,4 +1,4 @@
-"""Cost the Pallas kernels that we know from their operands, as `megascale hlo` does."""
+"""Count well-known Pallas kernels' FLOPs and bytes from their operands, as `hlo` does."""
 
 from collections.abc import Mapping
 

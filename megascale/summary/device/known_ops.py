@@ -24,9 +24,10 @@ def classified(
     modules: Modules,
     describing: bool,
 ) -> tuple[Array, OpKinds]:
-    """As `classify`, for the ops in the order given first. The result is shared: don't change it.
+    """`classify`, with a cache. Returns an order of `rows`, and the ops' kinds in that order.
 
-    Each plane lists its ops in an order of its own, so they are sorted to be recognised.
+    Each plane lists the same ops in an order of its own, so they are sorted to make the cache's
+    key. The kinds are shared between cores, so don't change them.
     """
     texts = (metadata[stat].texts.take(rows).to_list() for stat in _STATS)
     ops = list(zip(((p.module, p.program_id or "") for p in programs), *texts, strict=True))

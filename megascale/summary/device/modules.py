@@ -53,7 +53,7 @@ class ModuleFacts:
         return self._ici[name]
 
     def explains(self, ran: Sequence[Instruction]) -> bool:
-        """Whether this can be the module that ran these ops."""
+        """Whether these ops, as the profile shows them, agree with this module's."""
         known = [(op, self.ops[op.name][1]) for op in ran if op.name in self.ops]
         if not known or any(op.is_transfer and op.name not in self.ops for op in ran):
             return False
@@ -116,7 +116,11 @@ class Modules:
         return bool(self._sources or self._dump)
 
     def held(self, programs: Sequence[Program]) -> tuple[ModuleFacts | None, ...] | None:
-        """Each distinct program's module, or None if that depends on matching ops to a dump."""
+        """The module of each distinct program, as a key for caches.
+
+        None if a dump was given, since which of its modules is used then depends on the ops that
+        ran.
+        """
         if self._dump:
             return None
         return tuple(
@@ -125,6 +129,7 @@ class Modules:
         )
 
     def find(self, program_id: int | None, name: str, ran: list[Instruction]) -> ModuleFacts | None:
+        """A program's module: the capture's own, or else one in the dump that fits `ran`."""
         with _PARSING:
             if program_id not in self._found:
                 source = None if program_id is None else self._sources.get(program_id)

@@ -32,7 +32,7 @@ class Cost(NamedTuple):
 def recorded_cost(
     category: str, shapes: Signature, figures: tuple[int, int, int], breakdown: bytes
 ) -> Cost:
-    """`figures` are the op's `flops`, `model_flops` and `bytes_accessed`, or negative."""
+    """`figures` are the op's `flops`, `model_flops` and `bytes_accessed`; negative if absent."""
     if category in CONTAINERS:
         return Cost()  # the ops inside have their own
     is_kernel = category == "custom-call"
@@ -51,6 +51,7 @@ def recorded_cost(
 
 
 def _matmul_type(operands: str) -> str | None:
+    """The type of a matmul's inputs, if both are narrower than bf16."""
     try:
         largest = sorted(buffers(operands), key=lambda buffer: buffer.elements)
     except ValueError:
@@ -73,6 +74,7 @@ def _stated_hbm_bytes(breakdown: bytes) -> int | None:
 
 
 def _hbm_bytes_by_layout(category: str, shapes: Signature, accessed: int) -> int:
+    """Estimate how many of the `accessed` bytes are in HBM, from where the op's arrays lie."""
     result, operands = arrays_in(shapes.result), arrays_in(shapes.operands)
     if not any(array.size for array in result):  # the event's name is not HLO text
         return accessed

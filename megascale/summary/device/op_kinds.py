@@ -20,7 +20,7 @@ from megascale.model.work import NOT_COMPUTE
 from megascale.read.trace import Values
 from megascale.summary.device.modules import ModuleFacts, Modules
 
-DCN, HOST_TRANSFER, ICI, COMPUTE = range(4)  # where ops overlap, the first of these has the time
+DCN, HOST_TRANSFER, ICI, COMPUTE = range(4)  # overlapping time goes to the first of these
 
 _PLAIN_CATEGORY = lazy_pattern(
     r"(?:loop|convolution|output|input) fusion|data formatting|non-fusion elementwise"
@@ -35,7 +35,7 @@ _BARE_TRANSFER = lazy_pattern(r"(send-done|recv-done|send|recv)(?:\.\d+)?")
 
 
 def candidates(metadata: dict[str, Values], has_modules: bool = True) -> Array:
-    """The metadata rows that may be something other than compute."""
+    """Which metadata rows may be something other than compute. This parses no HLO."""
     categories, codes = metadata["hlo_category"].encoded()
     plain, telling = np.array([*map(_category_says, categories)], bool).reshape(-1, 2)[codes].T
     texts = metadata["name"].texts
@@ -54,7 +54,7 @@ def _category_says(category: str) -> tuple[bool, bool]:
 
 
 class OpKinds(Struct):
-    """A row for each distinct op, as columns that events index."""
+    """What each distinct op is. The arrays have a row for each op."""
 
     part: Array
     role: Array  # a place in TRANSFER_OPCODES for a host-transfer op, else -1
@@ -86,9 +86,9 @@ def classify(
     modules: Modules,
     describing: bool = True,
 ) -> OpKinds:
-    """`programs[i]` ran the op in metadata row `rows[i]`.
+    """Say what the op in each metadata row of `rows` is. `programs` has each one's program.
 
-    Without `describing` only `part` is set, and DCN ops pass for other host transfers. That is
+    Without `describing`, only `part` is set, and DCN ops count as other host transfers. That is
     much quicker.
     """
     role, collective, ici = np.full((3, len(rows)), -1)
@@ -177,7 +177,7 @@ def _describe_ici(
 
 def _join_start(op: IciOp, instruction: Instruction, found: dict[str, IciOp]) -> IciOp:
     """Describe a later op of an asynchronous collective as its start op is described."""
-    # A fused one gets its operands from the compute that overlaps it, so only its name tells.
+    # Its first operand is usually its start op. In a fused collective it isn't, so try its name.
     for name in (*instruction.operands[:1], op.name.replace(f"-{op.phase}", "-start")):
         start = found.get(name)
         if start and start.phase == "start":

@@ -41,7 +41,7 @@ def signature(text: str) -> Signature:
 
 @lru_cache(maxsize=4096)
 def arrays_in(shapes: str) -> tuple[Array, ...]:
-    """A layout with `S(n)` marks an array outside HBM."""
+    """Every array in these shapes. A layout with `S(n)` marks an array outside HBM."""
     return tuple(
         Array(shape, size_bytes(shape) or 0, "S(" not in layout)
         for shape, layout in _ARRAY.findall(shapes)
@@ -50,7 +50,7 @@ def arrays_in(shapes: str) -> tuple[Array, ...]:
 
 @lru_cache(maxsize=4096)
 def largest_shape(shapes: str) -> str | None:
-    """Of the largest array, without its layout."""
+    """The shape of the largest array, without its layout."""
     found = arrays_in(shapes)
     return max(found, key=lambda array: array.size).shape if found else None
 

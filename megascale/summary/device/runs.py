@@ -30,11 +30,11 @@ def read_runs(plane: Plane) -> tuple[list[Program], Events]:
 
 
 class OpNumbers:
-    """Numbers each distinct op of a core.
+    """Gives a number to each distinct op of a core.
 
-    An op that names its program is numbered by its metadata row. A JSON trace names none, and two
-    programs may hold ops of the same text, so there an op belongs to the run that it started in.
-    Each such pair of a row and a program gets a number after the last row.
+    In an xplane an op states its program, and its number is its metadata row. In a JSON trace it
+    doesn't, and two programs may hold ops of the same text. There an op belongs to the program that
+    was running, and each pair of a row and a program gets a number after the last row.
     """
 
     def __init__(self, plane: Plane, programs: list[Program], runs: Events, modules: Modules):
@@ -52,6 +52,7 @@ class OpNumbers:
         return len(self._ids) + len(self._pairs)
 
     def of(self, events: Events) -> Array:
+        """The op number of each event."""
         others = np.flatnonzero(self._lacks_program.take(events.row))
         if not len(others):
             return events.row
@@ -69,7 +70,7 @@ class OpNumbers:
         return np.append(np.arange(len(self._ids)), pair_rows)
 
     def describe(self, numbers: Array) -> tuple[Array, list[Program], Array]:
-        """Each op's metadata row; the programs; and each op's place among those programs."""
+        """For these op numbers: their metadata rows, a list of programs, and their places in it."""
         pair_codes = np.array([*self._pairs], np.int64) % len(self._programs)
         ids, id_codes = np.unique(self._ids, return_inverse=True)
         codes = np.append(id_codes + len(self._programs), pair_codes)[numbers]

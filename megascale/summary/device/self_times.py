@@ -25,12 +25,12 @@ class OpTimes(Struct):
 class OpTimer:
     def __init__(self, programs: list[Program], runs: Events, numbers: OpNumbers, op_pass: OpPass):
         self._programs, self._runs, self._numbers, self._pass = programs, runs, numbers, op_pass
-        # The capture's ends may cut its first and its last run, so sums are noted between them.
+        # The first and last runs may be cut, so note the sums as the second and the last start.
         self._marks: list[int] = runs.start_ps[[1, -1]].tolist() if len(runs) > 1 else []
         self._at_marks: list[Array] = []
 
     def next_needed_ps(self) -> int:
-        """The first event from this time on must come through `add`."""
+        """From this time on, events must come through `add`, and not straight from the scanner."""
         return self._marks[0] if self._marks else ALL_TIME[1]
 
     def add(self, op: Array, start: Array, duration: Array, stats: Sequence[Array]) -> None:
@@ -51,7 +51,7 @@ class OpTimer:
         total = self._pass.sums()
         ran = np.flatnonzero(total[:, 0])
         rows, programs, program = self._numbers.describe(ran)
-        # A mark that no op came after has seen every op.
+        # If no op started after a mark, the sums at that mark are the totals.
         first, but_last = (padded(s, len(total))[ran] for s in [*self._at_marks, total, total][:2])
         in_run = self._in_a_whole_run(programs, program, first, but_last, total[ran])
         sums = {
@@ -65,9 +65,10 @@ class OpTimer:
     def _in_a_whole_run(
         self, programs: list[Program], program: Array, first: Array, but_last: Array, total: Array
     ) -> Array:
-        """Each op's sums in a mean run of its program.
+        """Each op's count and time in one run of its program, as a mean.
 
-        The core's first and last runs count only for a program that has no other run.
+        `first` has the sums after the core's first run, and `but_last` those before its last. Those
+        two runs may be cut, so they count only for a program that has no other run.
         """
         runs = self._runs
         if not len(runs):

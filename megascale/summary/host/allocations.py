@@ -15,12 +15,12 @@ _ALLOCATION, _RELEASE = "MemoryAllocation", "MemoryDeallocation"
 _LEVELS = ("index_on_host", "bytes_allocated", "bytes_reserved", "bytes_available")
 _STATS = (*_LEVELS, "fragmentation", "addr", "allocation_bytes", "shape")
 _MOST_BYTES = 1 << 50  # more is damage, and its sums could overflow
-_MOST_KINDS = 2000  # of array, largest first. Smaller ones are left unlisted
-_SPANS = 250  # of the capture. Each keeps two events of a device, which is enough for a plot
+_MOST_KINDS = 2000  # distinct sizes and shapes of array to list, largest first
+_SPANS = 250  # a plot of memory divides the capture into this many spans
 
 
 class Peak(NamedTuple):
-    """Of the host's fullest device."""
+    """The moment at which the host's fullest device held the most."""
 
     allocated_bytes: int
     reserved_bytes: int
@@ -50,7 +50,10 @@ def read_allocations(trace: Trace) -> tuple[Columns, Peak | None]:
 
 
 def _columns(batch: Events, allocates: Array, shapes: dict[str, int]) -> Columns:
-    """The events of devices' allocators. A release has no `size_bytes`. `shapes` numbers shapes."""
+    """A row for each allocation and release, whose `size_bytes` is 0 for a release.
+
+    `shape` is a code from `shapes`, to which new shapes are added.
+    """
     levels = np.array([batch.stats[name].integers() for name in _LEVELS])
     device, allocated, reserved, free = levels
     fragmentation = batch.stats["fragmentation"].reals()
@@ -74,7 +77,7 @@ def _columns(batch: Events, allocates: Array, shapes: dict[str, int]) -> Columns
 
 
 def _outline(device: Array, time_ps: Array, used: Array) -> Array:
-    """The rows to keep: in each span of a device, the first that is highest, and the last."""
+    """Thin the events for a plot: in each short span, keep a device's highest and its last."""
     span = (time_ps - time_ps.min()) // (np.ptp(time_ps) // _SPANS + 1)
     spans = arrays.slices(device, span)
     kept = [(rows.start + np.argmax(used[rows]), rows.stop - 1) for rows in spans]
@@ -82,7 +85,10 @@ def _outline(device: Array, time_ps: Array, used: Array) -> Array:
 
 
 def _still_held(events: Columns, rows: Array, shapes: list[str]) -> dict[tuple[int, str], int]:
-    """After these rows, an array is held if the last event at its address is its allocation."""
+    """How many arrays of each size and shape are live after these events.
+
+    An array is live if the last event at its address is its allocation.
+    """
     last = rows[::-1][np.unique(events["address"][rows[::-1]], return_index=True)[1]]
     sizes, size = np.unique(np.maximum(events["size_bytes"][last], 0), return_inverse=True)
     kinds, counts = np.unique(size * len(shapes) + events["shape"][last], return_counts=True)

@@ -1,7 +1,7 @@
-"""Split the time between a host's runs by what held the next run up.
+"""Split the time that devices sit idle between runs by what delayed the next run.
 
-Until the call that launches a run has returned, that is whatever the calling thread is doing. After
-it the thread no longer matters, and only the runtime's own work does.
+Before the Python call that launches a run returns, the delay is whatever the calling thread is
+doing. After it returns, only the runtime's own work can delay the run.
 """
 
 from collections import Counter
@@ -22,7 +22,7 @@ from megascale.summary.host.stacks import time_by_stack
 from megascale.summary.host.threads import HostThreads, by_thread, enclosing
 
 _WAKE_PS = 250 * 10**6  # a thread that waits for a result is back at work within this
-_OWN_ROW = 0.01  # of a host's idle time: stacks with less are cut at their function, and so merge
+_OWN_ROW = 0.01  # a stack with a smaller share of the idle time merges with its function's others
 _LAST_RUN = ("start_ps", "done_ps", "told_ps")
 _RUNTIME_WORK: dict[str, Cause] = {
     "make_room": "memory",
@@ -35,7 +35,7 @@ Spans = tuple[Array, Array]  # starts and ends
 
 
 class _Context(NamedTuple):
-    """Times at which a stack doesn't tell all, as the work is untraced or on another thread."""
+    """A cause that the thread's stack doesn't show: it is untraced, or on another thread."""
 
     cause: Cause
     spans: Spans
@@ -43,6 +43,8 @@ class _Context(NamedTuple):
 
 
 class _Part(NamedTuple):
+    """Some of the idle time, split by the launching call and by what the host was doing."""
+
     doing: list[tuple[Activity, Activity]]  # each in full, and in brief
     rows: Columns  # `call`, `doing`, and `idle_ps` summed over cores
     spans: Columns  # `call`, `start_ps` and `end_ps`: when that time was
@@ -76,7 +78,7 @@ def split_idle_time(
 
 
 def _gaps(launches: Launches) -> Columns:
-    """On the host's clock. A core's first run has no gap, so the run before is always its own."""
+    """Each idle gap before a run, on the host's clock. `last_*` describe the run before it."""
     runs, offset_ps = launches.runs, launches.offset_ps
     rows = np.flatnonzero(runs["idle_from_ps"] < runs["start_ps"])
     return {
@@ -97,7 +99,7 @@ def _runtime_work(host: HostThreads) -> Iterator[_Context]:
 
 
 def _compiling(host: HostThreads, calls: Columns, thread: int) -> _Context:
-    """A call that compiles has been tracing and lowering since it began."""
+    """When the thread was compiling. The tracing and lowering earlier in the call count too."""
     compiles = arrays.select(host.events["compile"], host.events["compile"]["thread"] == thread)
     call = enclosing(calls, compiles["thread"], compiles["start_ps"])
     start_ps = np.where(call >= 0, calls["start_ps"][call], compiles["start_ps"])
@@ -107,8 +109,8 @@ def _compiling(host: HostThreads, calls: Columns, thread: int) -> _Context:
 def _waits(host: HostThreads, thread: int, calls: Columns, gaps: Columns) -> Spans:
     """When the thread waited for a result.
 
-    `x.block_until_ready()` may leave no event. It then shows as a thread that makes no call for a
-    while, and then makes one just as the last result is back.
+    `x.block_until_ready()` may leave no event. So a thread also counts as waiting if it makes no
+    call for a while, and then makes one just as the last run's result is ready.
     """
     traced = arrays.select(host.events["wait"], host.events["wait"]["thread"] == thread)
     called_ps, next_ps = calls["end_ps"][gaps["last_call"]], calls["start_ps"][gaps["call"]]
@@ -122,8 +124,11 @@ def _waits(host: HostThreads, thread: int, calls: Columns, gaps: Columns) -> Spa
 
 
 def _follows_a_wait(gaps: Columns, waits: Spans) -> Array:
-    """Before which gaps the thread waited for the last run. A result may be ready before the run
-    ends, but a wait in the run's first half is likelier to be for an earlier one."""
+    """Which gaps came because the thread waited for the last run before launching the next.
+
+    Only a wait in that run's second half counts. An earlier one is likelier to be for an earlier
+    run's result.
+    """
     from_ps = (gaps["last_start_ps"] + gaps["start_ps"]) // 2
     until_ps = np.minimum(gaps["last_told_ps"] + _WAKE_PS, gaps["launched_ps"])
     is_late = gaps["launched_ps"] > gaps["start_ps"]
@@ -131,7 +136,7 @@ def _follows_a_wait(gaps: Columns, waits: Spans) -> Array:
 
 
 def _unexplained(gaps: Columns) -> _Part:
-    """Gaps whose call was not recorded. Those that overlap share a negative number for it."""
+    """Gaps with no recorded call. Each gets a negative `call`, shared by gaps that overlap."""
     starts_ps, _ = intervals.merge(gaps["start_ps"], gaps["end_ps"])
     spans = gaps | {"call": -np.searchsorted(starts_ps, gaps["start_ps"], side="right")}
     idle_ps = gaps["end_ps"] - gaps["start_ps"]
@@ -142,6 +147,7 @@ def _unexplained(gaps: Columns) -> _Part:
 def _after_launch(
     host: HostThreads, calls: Columns, gaps: Columns, runtime_work: list[_Context]
 ) -> _Part:
+    """The idle time after the launching call had returned, by what the runtime was doing."""
     spans = arrays.select(gaps, gaps["launched_ps"] < gaps["end_ps"])
     spans = spans | {"start_ps": spans["launched_ps"]}
     names, name = np.unique(calls["name"][spans["call"]], return_inverse=True)
@@ -150,7 +156,7 @@ def _after_launch(
     rows = []
     start_ps = end_ps = np.zeros(0, np.int64)
     taken_ps = np.zeros(len(name), np.int64)
-    for context in (*runtime_work, always):  # where they overlap, the first has the time
+    for context in (*runtime_work, always):  # overlapping time goes to the first
         start_ps, end_ps = (
             np.append(start_ps, context.spans[0]),
             np.append(end_ps, context.spans[1]),
@@ -173,7 +179,11 @@ def _before_launch(
     contexts: list[_Context],
     waits: Spans,
 ) -> _Part:
-    """Cut the gaps into pieces in which nothing changes but the thread's stack."""
+    """The idle time before the launching call had returned, by the thread's call stack.
+
+    The gaps are first cut into pieces, within which the next call, the number of idle cores, the
+    context and whether the thread waits all stay the same.
+    """
     gaps = arrays.select(gaps, gaps["start_ps"] < gaps["launched_ps"])
     own_calls = arrays.distinct(gaps["call"])
     own_calls = own_calls[np.argsort(calls["end_ps"][own_calls])]
@@ -204,6 +214,7 @@ def _before_launch(
 def _doing(
     host: HostThreads, stack: tuple[str, ...], context: _Context | None, is_waiting: bool
 ) -> tuple[Activity, Activity]:
+    """What a thread with this stack is doing: with its whole stack, and with a shortened one."""
     known: set[Cause] = {"dispatch"} if is_waiting else set()
     otherwise: Cause = "python" if stack or host.has_python_tracer else "unknown"
     own = activity_of(stack, otherwise, known)
@@ -219,7 +230,7 @@ def _doing(
 
 
 def _joined(parts: list[_Part]) -> tuple[list[Activity], Columns]:
-    """A row for each call and activity, with the span of all the idle time before that call."""
+    """A row for each call and activity. Its start and end span all idle time before that call."""
     doing = [each for part in parts for each in part.doing]
     firsts = arrays.running_total(np.array([len(part.doing) for part in parts]))
     rows = arrays.concat(

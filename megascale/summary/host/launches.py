@@ -1,7 +1,8 @@
-"""Find the call that launched each run, and the offset between the host's clock and the device's.
+"""Find the Python call that launched each run, and the offset between host and device clocks.
 
-Releases record different things. So a run is followed back through links where it has them, else
-found by its run_id, else paired with the calls of its function by their order.
+JAX releases record different things. A run is tied to its enqueue by a link between events, or else
+by its run_id, and links then lead back to the call. Failing that, the runs of `jit_f` are paired in
+order with the calls of `f`.
 """
 
 import re
@@ -32,7 +33,7 @@ class Launches(Struct):
 
 
 def _core_runs(cores: Mapping[int, CoreOps]) -> Columns:
-    """Every core's runs in turn. `idle_from_ps` is when the gap before each began."""
+    """All cores' runs, core by core. `idle_from_ps` is when the gap before each began."""
     parts = []
     for number, core in cores.items():
         runs = core.runs
@@ -77,7 +78,7 @@ def find_launches(host: HostThreads, cores: Mapping[int, CoreOps], same_clock: b
 
 
 def _column(table: Columns, name: str, rows: Array) -> Array:
-    """MISSING for row -1."""
+    """The column's value in each of `rows`, or MISSING where a row is -1."""
     return np.append(table[name], MISSING)[rows]
 
 
@@ -87,7 +88,7 @@ def _calls(host: HostThreads, run_count: int) -> Columns:
     JAX also records the calls that it makes while it traces, and one call may launch another.
     """
     every, executes = host.events["call"], host.events["execute"]
-    # An unnamed call stands in for a named one only where it lies in none.
+    # A call with no function's name, such as ExecuteReplicated, counts only outside other calls.
     named = [code for code in arrays.distinct(every["name"]) if jitted_name(host.names[code])]
     is_top = is_outermost(every)
     calls = arrays.select(every, arrays.among(every["name"], named) | is_top)
@@ -108,7 +109,10 @@ def _calls(host: HostThreads, run_count: int) -> Columns:
 
 
 def _record_of(runs: Columns, records: Columns, side: str) -> Array:
-    """For each run, the host's record of it, or -1. A run_id counts on its own device."""
+    """For each run, its row in `records` (the host's enqueues or completions), or -1.
+
+    A link is tried first, and then the run_id, which is unique only on one device.
+    """
     found = arrays.lookup(records[side], runs["consumes"])
     for rows in arrays.slices(runs["core"]):
         is_own = (records["device"] == runs["core"][rows.start]) | (records["device"] == MISSING)
@@ -118,8 +122,12 @@ def _record_of(runs: Columns, records: Columns, side: str) -> Array:
 
 
 def _offset_by_enqueues_ps(runs: Columns, enqueued_ps: Array, done_ps: Array) -> int:
-    """No run starts before its enqueue, or ends after its completion. An idle device starts
-    a run at once, so after a real gap the first of those bounds is close."""
+    """The host's clock less the device's.
+
+    A run starts after its enqueue and ends before its completion, which bounds the offset from both
+    sides. An idle device starts a run at once, so if any run follows a gap, the first bound is
+    tight.
+    """
     known = enqueued_ps != MISSING
     if not known.any():
         return 0
@@ -131,7 +139,7 @@ def _offset_by_enqueues_ps(runs: Columns, enqueued_ps: Array, done_ps: Array) ->
 
 
 def _followed_back(host: HostThreads, thread: Array, time_ps: Array) -> tuple[Array, Array]:
-    """From each moment, go to what produced the event around it, for as long as there is one."""
+    """Follow links back from each enqueue, across threads, to the moment that set it off."""
     events = host.events["execute"]
     producer = arrays.lookup(events["produces"], events["consumes"])
     consumers = arrays.select(events | {"producer": producer}, producer >= 0)
@@ -149,9 +157,9 @@ def _followed_back(host: HostThreads, thread: Array, time_ps: Array) -> tuple[Ar
 def _function_keys(
     host: HostThreads, calls: Columns, cores: Mapping[int, CoreOps]
 ) -> tuple[Array, Array]:
-    """A number for each call and each run, which is the same for `PjitFunction(f)` and `jit_f`.
+    """A key for each call and for each run, which is equal for `PjitFunction(f)` and `jit_f`.
 
-    It is 0 for all whose name the other side lacks.
+    The key is 0 for calls whose name matches no run, and for runs whose name matches no call.
     """
 
     def plain(name: str) -> str:
@@ -176,8 +184,11 @@ def _function_keys(
 def _paired_across_clocks(
     calls: Columns, runs: Columns, keys: tuple[Array, Array]
 ) -> tuple[Array, int]:
-    """With no enqueue, only the pairs can show the offset. The clocks are taken to agree, unless
-    an offset gives more runs a call, or puts more calls in the gaps that they should end."""
+    """Each run's call, and the clocks' offset, for a capture that records no enqueue.
+
+    The clocks are taken to agree, unless an offset gives more runs a call, or makes more calls end
+    inside the gap before their run.
+    """
     after_gap = runs["start_ps"] - runs["idle_from_ps"] > _REAL_GAP_PS
     choices = []
     for allowance_ps in (0, _MOST_GUESSED_OFFSET_PS):
@@ -190,8 +201,11 @@ def _paired_across_clocks(
 
 
 def _paired(calls: Columns, runs: Columns, keys: tuple[Array, Array], latest_ps: Array) -> Array:
-    """Give each run the latest call of its function that came in time, and that no later run of
-    its core needs. A host that runs ahead has made later calls by the time that a run starts."""
+    """Pair each core's runs with the calls of the same function, in order; -1 for no call.
+
+    A run gets the last call before its `latest_ps` that no later run needs. The nearest call alone
+    would be wrong, since an asynchronous host is often several calls ahead.
+    """
     found, calls_of = np.full(len(latest_ps), -1), arrays.groups(keys[0])
     for rows in arrays.slices(runs["core"]):
         for key, own in arrays.groups(keys[1][rows]).items():

@@ -18,13 +18,14 @@ from megascale.model.memory import AtPeak, Holder, Holds
 from megascale.summary.device.modules import ModuleFacts, Modules
 from megascale.summary.host.allocations import Peak
 
-_MOST_ARRAYS = 1000  # of a program, to trace to their lines. Smaller ones are left unlisted
+_MOST_ARRAYS = 1000  # only a program's largest arrays are traced to their source lines
 _MOST_HOLDERS = 200
-_LEAST_SHARE = 0.01  # of the peak, for arrays to be worth opening another program's HLO
+_LEAST_SHARE = 0.01  # arrays with a smaller share of the peak are not traced to a program
 _PASSED = ("state", "batch", "output")
 
 
 def at_peak(peak: Peak, ran: Iterable[Program], modules: Modules) -> AtPeak:
+    """List what is in HBM at the peak: the arrays of the largest program that fits, then others."""
     total_bytes = peak.allocated_bytes + peak.reserved_bytes
     found = (modules.find(int(p.program_id), p.module, []) for p in ran if p.program_id)
     programs = [each for each in map(_assignment, filter(None, found)) if each.hbm_bytes]
@@ -56,7 +57,7 @@ def at_peak(peak: Peak, ran: Iterable[Program], modules: Modules) -> AtPeak:
     return AtPeak(largest.module.name if largest else None, holders)
 
 
-# Every host asks these two of the same modules.
+# These two are cached, since every host has the same modules.
 @lru_cache(maxsize=8)
 def _assignment(facts: ModuleFacts) -> Assignment:
     return Assignment(facts.module)
@@ -90,7 +91,7 @@ def _other_arrays(peak: Peak, held: Counter[Holder]) -> Iterator[Holder]:
 
 
 def _only_maker(array: Holder, programs: list[Assignment]) -> Holder | None:
-    """The output of some program that it must be, if all such outputs come from one line."""
+    """The program output that this array must be, if all of its size and shape share a line."""
     alike = [
         each
         for program in programs

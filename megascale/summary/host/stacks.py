@@ -1,4 +1,4 @@
-"""Sum a thread's time by call stack, and keep the stacks that are worth a name."""
+"""Sum a thread's time by call stack. Stacks with little time are merged into their callers."""
 
 from collections.abc import Iterable
 
@@ -19,7 +19,10 @@ _LEAST_SHARE, _LONG_PS = 1 / 2000, 5 * 10**9
 def time_by_stack(
     host: HostThreads, thread: int, pieces: Array
 ) -> tuple[list[tuple[str, ...]], Columns]:
-    """The stacks, and rows of `group`, `stack` and `weighted_ps`. `pieces` are as StackPass's."""
+    """The stacks, and a table of `group`, `stack` and `weighted_ps`.
+
+    Only time in `pieces` counts. They are rows of start, end, weight and group: see StackPass.
+    """
     try:
         rows = _passed(host, pieces, host.batches(thread))
     except OutOfOrderError:

@@ -50,7 +50,7 @@ class HostThreads(Struct):
         codes, place = np.unique(table["name"], return_inverse=True)
         kinds = np.array([_kind(names[code]) for code in codes.tolist()], np.int64)[place]
         events = {kind: arrays.select(table, kinds == code) for code, kind in enumerate(_KINDS)}
-        waits = events["wait"]  # some are two instants, linked from the start to the end
+        waits = events["wait"]  # some are recorded as two linked instants, a start and an end
         ending = arrays.lookup(waits["consumes"], waits["produces"])
         waits["end_ps"] = np.where(ending >= 0, waits["end_ps"][ending], waits["end_ps"])
         return cls(plane, names, name_of_row, bool(texts.starting_with("$").any()), events)
@@ -65,13 +65,17 @@ def _kind(name: str) -> int:
 
 
 def link(events: Events, side: str) -> Array:
-    """One number for a link's type and id, which its producer "_p" and its consumer "_c" share."""
+    """An id for each event's link to an event on another thread, or MISSING.
+
+    The profiler marks the event that hands work on with the stat `_p` (producer), and the one that
+    takes it up with `_c` (consumer). `side` is one of those, and both give the same id.
+    """
     number, kind = (events.stats[stat].integers() for stat in (side, f"{side}t"))
     return np.where(number == MISSING, MISSING, number ^ np.maximum(kind, 0) << 56)
 
 
 def is_outermost(events: Columns) -> Array:
-    """Which lie in no other on their thread."""
+    """Which events are not nested in another of these events on the same thread."""
     found = np.ones(arrays.rows_of(events), bool)
     for rows in by_thread(events["thread"]).values():
         reached_ps = np.maximum.accumulate(events["end_ps"][rows])
@@ -94,9 +98,9 @@ def enclosing(events: Columns, thread: Array, time_ps: Array) -> Array:
 
 
 def _last_open(end_ps: Array, place: Array, at_ps: Array) -> Array:
-    """From each place, step back over the events that ended before `at_ps`, in strides that halve.
+    """For each time in `at_ps`, the last event up to `place` that has not yet ended.
 
-    The result is negative where all did.
+    The result is negative if there is none. It is a binary search, done for all times at once.
     """
     latest = [end_ps]  # latest[k][i] is the latest end of the 2**k events up to i
     while (stride := 1 << len(latest) - 1) < len(end_ps):
