@@ -82,6 +82,8 @@ class SideBySide(Struct, frozen=True):
 
 def _runs_apart(lead: CoreSteps, own: CoreSteps, moment: str, shift_ps: int) -> int:
     """What to add to `own`'s run numbers to get `lead`'s, taking their closest runs to be one."""
+    if own is lead:
+        return 0
     times_ps = own[moment] + shift_ps
     place = arrays.nearest(lead[moment], times_ps)
     closest = np.abs(lead[moment][place] - times_ps).argmin()

@@ -61,8 +61,11 @@ NO_STEPS = CoreSteps(as_views(CORE_STEPS) | {"is_interrupted": np.zeros(0, bool)
 
 
 def steps_where(steps: Steps, wanted: Callable[[CoreSteps], Array]) -> Steps:
-    chosen = ((core, own.only(wanted(own))) for core, own in steps.items())
-    return {core: own for core, own in chosen if own.count}
+    chosen = {}
+    for core, own in steps.items():
+        if (rows := wanted(own)).any():
+            chosen[core] = own if rows.all() else own.only(rows)
+    return chosen
 
 
 def joined(steps: Steps, name: str) -> Array:
