@@ -51,7 +51,7 @@ reading = _all(
         "--jobs",
         type=click.IntRange(1),
         metavar="N",
-        help="How many threads read files. Default: one a core, up to 8.",
+        help="How many threads read files. Default: one a core, up to 8, or 1 for a small capture.",
     ),
     click.option(
         "--no-cache", is_flag=True, help="Read every file again, and keep nothing for the next run."

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from megascale._common.patterns import lazy_pattern
 from megascale.model.host_code import Activity, Cause
 
-# These patterns suit both `re` and RE2.
 CALL = r"^(?:P(?:jit|map)Function\(.*\)|ExecuteReplicated\.__call__)$"
 EXECUTE = r"Executable(?:::|_)Execute|^tpu::System::Execute"
 COMPILE = r"^(?:\$(?:compiler|dispatch)\.py:\d+ )?backend_compile(?:_and_load)?$"
