@@ -7,7 +7,7 @@ These functions work on the buffers instead.
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import accumulate, count, pairwise, repeat
 from typing import Any, TypeVar
 
@@ -224,9 +224,16 @@ def gathered(data: Any, starts: Array, sizes: Array) -> Array:
 
 def packed_bytes(sizes: Array, data: Any) -> pa.Array:
     """Byte strings that lie end to end in `data`."""
-    offsets = running_total(sizes) if len(data) else np.zeros(len(sizes) + 1, np.int64)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    if not len(data):
+        return empty_bytes(len(sizes))
+    buffers = [None, pa.py_buffer(running_total(sizes)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_binary(), len(sizes), buffers)
+
+
+@lru_cache(maxsize=8)  # most stats have no text, and nearly all batches are of one size
+def empty_bytes(rows: int) -> pa.Array:
+    buffers = [None, pa.py_buffer(np.zeros(rows + 1, np.int64)), pa.py_buffer(b"")]
+    return pa.Array.from_buffers(pa.large_binary(), rows, buffers)
 
 
 def byte_strings(values: Sequence[bytes]) -> pa.Array:

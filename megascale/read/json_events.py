@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from typing import BinaryIO
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from megascale._common import arrays, streams
 from megascale._common.arrays import MISSING, Array, Columns
@@ -32,6 +32,21 @@ _DESCRIPTION = frozenset(METADATA_STATS).union(
 Thread = tuple[str, str]  # its pid and tid
 
 
+class Args(Struct):
+    """The `args` of all events, or of all kinds of event, with a row for each key of each."""
+
+    # A table for each block: `key`, `owner` (an event or a kind, ascending) and `text`. Events also
+    # have `number`, which holds a whole number in place of its text.
+    blocks: list[Columns] = field(default_factory=list)
+    _by_key: dict[int, Columns] = field(default_factory=dict)
+
+    def with_key(self, key: int) -> Columns:
+        if key not in self._by_key:
+            parts = [arrays.select(block, block["key"] == key) for block in self.blocks]
+            self._by_key[key] = arrays.concat(parts, ["owner"])
+        return self._by_key[key]
+
+
 class JsonEvents(Struct):
     """A trace's events. Those of one kind share a process, a name, HLO text and a program.
 
@@ -41,11 +56,9 @@ class JsonEvents(Struct):
     texts: Texts
     events: Columns  # kind, thread, start_ps, duration_ps
     kind_names: Array
-    # For each key in `args`, the events or kinds that have it: `owner`, which ascends, and
-    # `text`. An event's arg that is a whole number is in `number` instead.
-    event_args: dict[str, Columns]
-    kind_args: dict[str, Columns]
-    keys: list[str]  # in the order that the file first has them
+    event_args: Args
+    kind_args: Args
+    keys: dict[str, int]
     threads: dict[Thread, int]
     thread_names: dict[Thread, str]
     process_names: dict[str, str]
@@ -101,14 +114,15 @@ class _Keys:
     def __init__(self) -> None:
         self.numbers: dict[str, int] = {}
         self._spellings = Dictionary()
-        self._number_of_spelling: list[int] = []
+        self._number_of_spelling = np.zeros(0, np.int32)
 
     def encode(self, keys: Texts) -> Array:
         codes = self._spellings.encode(keys)
-        new = np.arange(len(self._number_of_spelling), len(self._spellings))
-        for name in _strings(self._spellings.texts.take(new)):
-            self._number_of_spelling.append(self.numbers.setdefault(name, len(self.numbers)))
-        return np.array(self._number_of_spelling, np.int32).take(codes)
+        if len(new := np.arange(len(self._number_of_spelling), len(self._spellings))):
+            names = _strings(self._spellings.texts.take(new))
+            numbers = [self.numbers.setdefault(name, len(self.numbers)) for name in names]
+            self._number_of_spelling = np.append(self._number_of_spelling, numbers).astype(np.int32)
+        return self._number_of_spelling.take(codes)
 
 
 class _Block:
@@ -124,7 +138,9 @@ class _Block:
         self.size = int(self.event[-1]) + 1
 
     def has_key(self, names: Collection[str]) -> Array:
-        return np.array([name in names for name in self._numbers]).take(self.key)
+        is_wanted = np.zeros(len(self._numbers), bool)
+        is_wanted[[self._numbers[name] for name in names if name in self._numbers]] = True
+        return is_wanted.take(self.key)
 
     def column(self, level: int, key: str, events: Array | slice = slice(None)) -> Texts:
         """Each event's value for a key, as it is spelt. It is empty where an event lacks it."""
@@ -152,8 +168,7 @@ class _Reader:
         self._thread_of_pair: list[int] = []
         self._events: list[Columns] = []
         self._kind_names = [np.zeros(0, np.int32)]
-        self._event_args: dict[int, list[Columns]] = {}
-        self._kind_args: dict[int, list[Columns]] = {}
+        self._event_args, self._kind_args = Args(), Args()
         self._threads: dict[Thread, int] = {}
         self._thread_names: dict[Thread, str] = {}
         self._process_names: dict[str, str] = {}
@@ -204,7 +219,7 @@ class _Reader:
         number = values.integers()  # the profiler writes every number as text
         values.sizes[number != MISSING] = 0
         args = {"owner": owner, "number": number, "text": self._texts.encode(values)}
-        _file_by_key(self._event_args, block.key[rows], args)
+        self._event_args.blocks.append(args | {"key": block.key[rows]})
         self._count += len(events)
 
     def _thread_numbers(self, pid: Array, tid: Array) -> Array:
@@ -225,7 +240,7 @@ class _Reader:
             self._kind_names.append(name[firsts])
             rows, owner = block.args(events[firsts], known)
             args = {"owner": owner, "text": self._texts.encode(block.values.take(rows))}
-            _file_by_key(self._kind_args, block.key[rows], args)
+            self._kind_args.blocks.append(args | {"key": block.key[rows]})
         return kind
 
     def result(self, is_cut: bool) -> JsonEvents:
@@ -233,30 +248,19 @@ class _Reader:
         escaped = np.flatnonzero(self._texts.texts.starting_with(b'"'))
         plain = [text.encode() for text in _strings(self._texts.texts.take(escaped))]
         place[escaped] = self._texts.encode(Texts.of_list(plain))
-        keys = list(self._keys.numbers)
         return JsonEvents(
             self._texts.texts.take(place),
             arrays.concat(self._events),
             np.concatenate(self._kind_names),
-            _joined(self._event_args, keys),
-            _joined(self._kind_args, keys),
-            keys,
+            self._event_args,
+            self._kind_args,
+            self._keys.numbers,
             self._threads,
             self._thread_names,
             self._process_names,
             self._unusable,
             is_cut,
         )
-
-
-def _file_by_key(by_key: dict[int, list[Columns]], keys: Array, args: Columns) -> None:
-    for key, rows in arrays.groups(keys).items():
-        by_key.setdefault(key, []).append({name: column[rows] for name, column in args.items()})
-
-
-def _joined(by_key: dict[int, list[Columns]], keys: list[str]) -> dict[str, Columns]:
-    """Empties `by_key` as it goes, so that only one key's rows are ever held twice."""
-    return {keys[key]: arrays.concat(by_key.pop(key)) for key in list(by_key)}
 
 
 def _strings(spelt: Texts) -> list[str]:

@@ -9,11 +9,11 @@ from typing import BinaryIO
 import numpy as np
 
 from megascale._common import arrays, streams
-from megascale._common.arrays import MISSING, Array, Columns
+from megascale._common.arrays import MISSING, Array
 from megascale._common.errors import InputError
 from megascale.model.problems import Problem
 from megascale.read.errors import GIVE_PROFILE, cut_short
-from megascale.read.json_events import JsonEvents, read_events
+from megascale.read.json_events import Args, JsonEvents, read_events
 from megascale.read.trace import (
     ALL_TIME,
     METADATA_STATS,
@@ -47,7 +47,7 @@ class _JsonPlane(Plane):
 
     def _metadata(self) -> dict[str, Values]:
         name = self._found.kind_names[self._kinds]
-        long_name = _arg(self._found.kind_args, "long_name", self._kinds)[1]
+        long_name = self._arg(self._found.kind_args, "long_name", self._kinds)[1]
         none = np.full(len(name), MISSING)
         return self.metadata_stats(METADATA_STATS) | {
             "name": self._values(none, np.where(long_name, long_name, name)),
@@ -56,15 +56,27 @@ class _JsonPlane(Plane):
 
     def metadata_stats(self, stats: Sequence[str]) -> dict[str, Values]:
         args = self._found.kind_args
-        return {stat: self._values(*_arg(args, stat, self._kinds)) for stat in stats}
+        return {stat: self._values(*self._arg(args, stat, self._kinds)) for stat in stats}
 
     def stat_names(self) -> list[str]:
-        owners = ((self._found.kind_args, self._kinds), (self._found.event_args, self._rows))
-        return [
-            key
-            for key in self._found.keys
-            if any(key in args and np.isin(args[key]["owner"], own).any() for args, own in owners)
-        ]
+        found, used = self._found, set[int]()
+        for args, own in ((found.kind_args, self._kinds), (found.event_args, self._rows)):
+            for block in args.blocks:
+                used.update(arrays.distinct(block["key"][np.isin(block["owner"], own)]).tolist())
+        return [name for name, key in found.keys.items() if key in used]
+
+    def _arg(self, args: Args, name: str, owners: Array) -> tuple[Array, Array]:
+        """Each owner's value for a key: its number or MISSING, and its text's code or 0."""
+        number, text = np.full(len(owners), MISSING), np.zeros(len(owners), np.int32)
+        key = self._found.keys.get(name)
+        if key is not None and arrays.rows_of(held := args.with_key(key)):
+            # If an event repeats a key, the last one counts.
+            row = np.searchsorted(held["owner"], owners.astype(np.int32), side="right") - 1
+            has_it = held["owner"][row] == owners
+            text = np.where(has_it, held["text"][row], text)
+            if "number" in held:
+                number = np.where(has_it, held["number"][row], number)
+        return number, text
 
     def _values(self, number: Array, text: Array) -> Values:
         if not text.any():
@@ -96,23 +108,12 @@ class _JsonPlane(Plane):
             if len(wanted):
                 events = events.take(wanted)
                 args, owners = self._found.event_args, rows[wanted]
-                events.stats = {stat: self._values(*_arg(args, stat, owners)) for stat in stats}
+                events.stats = {
+                    stat: self._values(*self._arg(args, stat, owners)) for stat in stats
+                }
                 if THREAD_STAT in stats:
                     events.stats[THREAD_STAT] = Values.of_numbers(np.full(len(wanted), key))
                 yield events
-
-
-def _arg(args: dict[str, Columns], key: str, owners: Array) -> tuple[Array, Array]:
-    """Each owner's value for a key: its number or MISSING, and its text's code or 0."""
-    number, text = np.full(len(owners), MISSING), np.zeros(len(owners), np.int32)
-    if held := args.get(key):
-        # If an event repeats a key, the last one counts.
-        row = np.searchsorted(held["owner"], owners.astype(np.int32), side="right") - 1
-        has_it = held["owner"][row] == owners
-        text = np.where(has_it, held["text"][row], text)
-        if "number" in held:
-            number = np.where(has_it, held["number"][row], number)
-    return number, text
 
 
 def read_json_trace(file: str, stream: BinaryIO) -> Trace:

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -72,7 +72,7 @@ class Values(Struct):
 
     @classmethod
     def of_numbers(cls, numbers: Array) -> "Values":
-        return cls(numbers, _no_text(len(numbers)))
+        return cls(numbers, arrays.empty_bytes(len(numbers)))
 
     @classmethod
     def of_text(cls, values: Sequence[str]) -> "Values":
@@ -101,7 +101,7 @@ class Values(Struct):
     def take(self, index: Array) -> "Values":
         number = self.number[index]
         has_text = len(number) and self.has_text
-        text = self.texts.take(index).packed() if has_text else _no_text(len(number))
+        text = self.texts.take(index).packed() if has_text else arrays.empty_bytes(len(number))
         return Values(number, text, None if self.real is None else self.real[index])
 
     def reals(self) -> Array:
@@ -157,11 +157,6 @@ class Values(Struct):
             names, codes = self.take(odd).encoded()
             parsed[odd] = np.array([parse_integer(name) for name in names], np.int64)[codes]
         return np.where(self.number == MISSING, parsed, self.number)
-
-
-@lru_cache(maxsize=8)  # nearly all batches are of one size
-def _no_text(rows: int) -> pa.Array:
-    return arrays.packed_bytes(np.zeros(rows, np.int64), b"")
 
 
 def parse_integer(text: str) -> int:

@@ -211,17 +211,15 @@ class _XPlane(Plane):
             return Values.of_numbers(cells)
         kind, value, text = cells
         number = np.where((kind == xspace.UINT64) | (kind == xspace.INT64), value, MISSING)
-        real = None
-        if (doubles := np.flatnonzero(kind == xspace.DOUBLE)).size:
+        present, real = kind.tobytes(), None  # bytes are quicker to search than an array
+        if xspace.DOUBLE in present:
+            doubles = np.flatnonzero(kind == xspace.DOUBLE)
             real = Values.of_numbers(number).reals()
             real[doubles] = value[doubles].view(np.float64)
             fitting = doubles[np.abs(real[doubles]) < 2**62]
             number[fitting] = np.rint(real[fitting])
-        references, packed = (
-            np.flatnonzero(kind == xspace.REFERENCE),
-            kind == xspace.GZIP,
-        )
-        if references.size or packed.any():
+        if xspace.REFERENCE in present or xspace.GZIP in present:
+            references, packed = np.flatnonzero(kind == xspace.REFERENCE), kind == xspace.GZIP
             unpacked = [_gunzip(text[row].as_py()) for row in np.flatnonzero(packed).tolist()]
             named = self._referred_to(value[references]).text
             index = np.arange(len(kind))

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from megascale import InputError
+from megascale._common.arrays import MISSING
 from megascale.read import json_events
 from megascale.read.json_trace import read_json_trace
 
@@ -46,6 +47,15 @@ def test_every_name_time_and_stat_is_kept(monkeypatch, given_events, block_bytes
         (e["name"], e["ts"] * 10**6, e["dur"] * 10**6, e["args"]["note"], e["args"]["id"])
         for e in given_events
     ]
+
+
+def test_a_key_is_the_same_however_it_is_spelt_and_its_last_value_counts():
+    args = ['"n": 1', r'"\u006e": "two"', '"n": "x", "n": 3', '"m": 4']
+    events = (f'{{"ph": "X", "name": "a", "ts": 1, "args": {{{each}}}}}' for each in args)
+    [plane] = read(f"[{', '.join(events)}]").planes.values()
+    found = plane.events(stats=["n"]).stats["n"]
+    assert found.number.tolist() == [1, MISSING, 3, MISSING]
+    assert found.strings() == ["", "two", "", ""]
 
 
 def test_events_with_no_usable_time_are_counted():

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from megascale.diagnose.findings.finding import finding
 from megascale.model.tables import PUBLIC
 from tests.traces import ROOT
 
@@ -74,3 +75,12 @@ def test_every_jax_name_in_a_remedy_exists():
 
 def test_no_remedy_offers_make_mesh_which_refuses_several_slices():
     assert not [text for _, text in advice("megascale") if "make_mesh" in text]
+
+
+def test_every_remedy_is_found_with_its_source_in_its_own_file():
+    for file in (ROOT / "megascale/diagnose/remedies").glob("*.toml"):
+        book = tomllib.loads(file.read_text())
+        for kind, entry in book["remedies"].items():
+            variants = [name for name, value in entry.items() if isinstance(value, dict)]
+            for variant in [*variants, *([None] if "remedy" in entry else [])]:
+                assert finding(kind, None, "", variant=variant).source in book["sources"].values()
