@@ -58,6 +58,7 @@ def element_bits(dtype: str) -> int | None:
     return int(width[1]) if width else None
 
 
+@lru_cache(maxsize=4096)
 def size_bytes(shape: str) -> int | None:
     """Elements times their width, without padding. None for a type or size that is unknown."""
     arrays = _ARRAY.findall(shape)
@@ -73,6 +74,7 @@ def size_bytes(shape: str) -> int | None:
     return total if arrays and total < 2**50 else None
 
 
+@lru_cache(maxsize=4096)
 def element_count(shape: str) -> int:
     """The elements of all its arrays, whatever their types. An unreadable size counts as 1."""
     arrays = (re.findall(r"\d{1,18}", sizes) for _, sizes in _ARRAY.findall(shape))

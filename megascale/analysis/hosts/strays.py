@@ -72,7 +72,8 @@ def _fingerprints(host: HostSummary) -> list[Hashable]:
     if len(devices := own_devices(host)):
         marks.append(devices.tobytes())
     # Without a start time, runs that all last equally long are too regular to identify a host.
-    if host.start_ns or 2 * len(np.unique(runs["duration_ps"])) > len(runs["duration_ps"]) > 2:
+    durations_ps = runs["duration_ps"]
+    if host.start_ns or 2 * len(arrays.distinct(durations_ps)) > len(durations_ps) > 2:
         compute = host.tables["ops"]["self_ps"].tobytes()
         marks.append((host.start_ns, hash(runs["start_ps"].tobytes()), compute))
     return marks

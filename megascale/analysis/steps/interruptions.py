@@ -96,7 +96,7 @@ class _Moments:
         began_ps = self._began_ps(rows)
         if kind == "long_run":
             began_ps = began_ps - (steps["run_end_ps"][rows] - steps["start_ps"][rows])
-        touched = np.union1d(between, waiting)
+        touched = arrays.distinct(np.append(between, waiting))
         longest = int(rows[delay_ps[rows].argmax()])
         host, step = (
             self._hosts[steps["host"][longest]],
@@ -106,7 +106,7 @@ class _Moments:
             kind=kind,
             start_ms=float(began_ps.min()) / 1e9,
             duration_ms=float(np.bincount(self._core[rows], delay_ps[rows]).max()) / 1e9,
-            hosts=[self._hosts[host].host for host in np.unique(steps["host"][rows])],
+            hosts=[self._hosts[host].host for host in arrays.distinct(steps["host"][rows])],
             modules=self._modules(kind, longest),
             activity=doing_in_steps(host, step) if kind == "pause" else None,
             steps=int(np.bincount(self._core[touched[steps["step"][touched] >= 0]]).max(initial=0)),

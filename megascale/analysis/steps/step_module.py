@@ -123,4 +123,4 @@ def step_rows(host: HostSummary, runs: Columns, module: Program) -> Array:
         for code, each in zip(by_program, durations, strict=True)
         if each.max() >= _UNLIKE * usual
     ]
-    return rows[np.isin(runs["program"][rows], alike)]
+    return rows[arrays.among(runs["program"][rows], alike)]
