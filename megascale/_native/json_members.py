@@ -41,7 +41,8 @@ def json_members(data: bytes) -> Members:
 
 
 def _in_python(data: bytes) -> Members:
-    text = data.decode(errors="surrogateescape")
+    exact = data.decode(errors="surrogateescape")  # which keeps count of the bytes
+    text = re.sub("[\udc80-\udcff]", "\ufffd", exact)
     decoder = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
     members: list[tuple[int, object, object]] = []
     used, ending = 0, "whole"
@@ -69,7 +70,7 @@ def _in_python(data: bytes) -> Members:
         np.array([level for level, _, _ in members], np.int64),
         np.stack([ends - sizes, ends], axis=1).reshape(-1, 4),
         b"".join(spelt),
-        len(text[:used].encode(errors="surrogateescape")),
+        len(exact[:used].encode(errors="surrogateescape")),
         ending,
     )
 

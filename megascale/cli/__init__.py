@@ -1,11 +1,28 @@
 """The `megascale` command: parse options, call the API, print. Heavy imports wait until needed."""
 
+import importlib
+from collections import UserDict
+
 import click
 
 from megascale._common import VERSION, command
 from megascale._native import scanner_name
-from megascale.cli import gates, inspect, outputs, query, tuning
+from megascale.cli import tuning
 from megascale.cli.json_errors import errors_as_json
+
+# Each command's file in this folder, in the order of --help.
+_FILES = {
+    **{"analyze": "inspect", "explain": "inspect", "query": "query"},
+    **{"whatif": "inspect", "hlo": "inspect", "compare": "gates", "check": "gates"},
+    **{"report": "outputs", "export": "outputs", "shrink": "outputs"},
+}
+
+
+class _Commands(UserDict):
+    """Imports a command's file only when that command is asked for."""
+
+    def __getitem__(self, name: str) -> click.Command:
+        return getattr(importlib.import_module(f"megascale.cli.{self.data[name]}"), name)
 
 
 def _version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
@@ -23,13 +40,7 @@ class _InOrderAdded(click.Group):
             return super().invoke(ctx)
 
 
-@click.group(
-    cls=_InOrderAdded,
-    commands=[
-        *(inspect.analyze, inspect.explain, query.query, inspect.whatif, inspect.hlo),
-        *(gates.compare, gates.check, outputs.report, outputs.export, outputs.shrink),
-    ],
-)
+@click.group(cls=_InOrderAdded, commands=_Commands(_FILES))
 @click.option(
     "--version",
     is_flag=True,

@@ -14,7 +14,8 @@ def tune_python() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Arrow then reuses what NumPy has freed, where a pool of its own would take 20 MB more.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    gc.set_threshold(200_000)  # imports make many objects and little garbage
+    gc.set_threshold(1_000_000)  # imports and HLO make many objects and little garbage
+    gc.enable()
     sys.setswitchinterval(0.0005)  # a thread back from the scanner needs the GIL only briefly
 
 

@@ -81,8 +81,10 @@ def read_events(file: str, stream: BinaryIO) -> JsonEvents:
 
 def _in_utf8(stream: BinaryIO) -> Iterator[bytes]:
     head, stream = streams.peek(stream)
-    texts = codecs.iterdecode(streams.chunks_of(stream, _BLOCK_BYTES), encoding_of(head), "replace")
-    return (text.encode() for text in texts)
+    chunks, encoding = streams.chunks_of(stream, _BLOCK_BYTES), encoding_of(head)
+    if encoding == "utf-8":  # its texts are decoded one by one, and only if they are needed
+        return chunks
+    return (text.encode() for text in codecs.iterdecode(chunks, encoding, "replace"))
 
 
 def _blocks(file: str, chunks: Iterator[bytes]) -> Iterator[Members]:

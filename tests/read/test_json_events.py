@@ -58,6 +58,12 @@ def test_a_key_is_the_same_however_it_is_spelt_and_its_last_value_counts():
     assert found.strings() == ["", "two", "", ""]
 
 
+def test_a_byte_that_is_not_utf8_costs_only_its_own_letter():
+    data = b'[{"ph": "X", "name": "caf\xe9", "ts": 1}, {"ph": "X", "name": "\\n\xe9", "ts": 2}]'
+    [plane] = read_json_trace("t.json", io.BytesIO(data)).planes.values()
+    assert plane.metadata["name"].strings() == ["caf\ufffd", "\n\ufffd"]
+
+
 def test_events_with_no_usable_time_are_counted():
     times = ['"ts": 1', '"ts": "soon"', '"dur": 1', '"ts": 1e99', '"ts": 1, "dur": -1']
     trace = read("[" + ", ".join(f'{{"ph": "X", "name": "a", {time}}}' for time in times) + "]")
