@@ -99,8 +99,11 @@ def size(folder: Path) -> str:
     return f"{sum(file.stat().st_size for file in folder.rglob('*.xplane.pb')) / 1e6:,.0f} MB"
 
 
-def xprof_rs(folder: Path) -> Cost:
-    """From its server's start on loopback to its reply. No Python's start counts against it."""
+def xprof_rs(folder: Path) -> Cost | None:
+    """From its server's start on loopback to its reply. No Python's start counts against it.
+
+    None if it gives no table or an empty one, as it does for our own simulator's captures.
+    """
     with tempfile.TemporaryDirectory() as scratch, socket.socket() as free:
         for file in folder.rglob("*.xplane.pb"):
             Path(scratch, file.name).symlink_to(file)
@@ -122,8 +125,9 @@ def xprof_rs(folder: Path) -> Cost:
         finally:
             server.terminate()
             usage = os.wait4(server.pid, 0)[2]
-    if not json.loads(gzip.decompress(reply) if reply[:1] == b"\x1f" else reply)[0]["rows"]:
-        raise SystemExit("xprof-rs gave an empty table")
+    reply = gzip.decompress(reply) if reply[:1] == b"\x1f" else reply
+    if not reply.startswith(b"[") or not json.loads(reply)[0]["rows"]:
+        return None
     return Cost(seconds, usage.ru_maxrss * 1024 / 1e6)
 
 
@@ -146,6 +150,9 @@ def beside_peers(title: str, folder: Path, runs: int) -> None:
     rounds = [{name: run() for name, run in sides.items()} for _ in range(runs)]
     print(f"{title} ({size(folder)})\n  megascale {middle(r['megascale'] for r in rounds)}")
     for peer in ("XProf", "xprof-rs"):
+        if not all(r[peer] for r in rounds):
+            print(f"  {peer:9} gave no table for this capture, so there is no ratio")
+            continue
         speeds = sorted(r[peer].seconds / r["megascale"].seconds for r in rounds)
         memory = median(r[peer].megabytes / r["megascale"].megabytes for r in rounds)
         print(
@@ -190,7 +197,7 @@ def small(root: Path, runs: int) -> None:
         print(f"{name}\n  megascale {middle(ours for ours, _ in pairs)}", end="   ")
         print(f"{ratio:.2f}x `import numpy, pyarrow`; target {most}x", flush=True)
     first = next(iter(SMALL))
-    print(f"{first}, the table alone\n  xprof-rs  {xprof_rs(SHARED / first)}")
+    print(f"{first}, the table alone\n  xprof-rs  {xprof_rs(SHARED / first) or 'gave none'}")
 
 
 def query(root: Path, runs: int) -> None:
