@@ -55,6 +55,12 @@ def running_total(values: Array) -> Array:
     return total
 
 
+def spread(counts: Array) -> tuple[Array, Array]:
+    """Give each owner `count` rows. Returns each row's owner, and its place among that one's."""
+    owner = np.repeat(np.arange(len(counts)), counts)
+    return owner, np.arange(len(owner)) - running_total(counts)[owner]
+
+
 def sums_by(code: Array, values: Array, size: int) -> Array:
     """For each code below `size`, the exact sum of its values. `np.bincount` would round."""
     total = np.zeros(size, np.int64)

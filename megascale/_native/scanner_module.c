@@ -7,6 +7,7 @@
 #include "ops.h"
 #include "scanner.h"
 #include "stack_pass.h"
+#include "task_graph.h"
 #include "texts.h"
 
 #define BYTES(view) ((Bytes){(view).buf, (size_t)(view).len})
@@ -306,6 +307,27 @@ static PyObject *stacks(PyObject *self, PyObject *args) {
   return finish(v, COUNT, sized, PyLong_FromSize_t(taken));
 }
 
+static PyObject *tasks(PyObject *self, PyObject *args) {
+  enum { RESOURCE, WORK, SHARE, BEFORE, AFTER, LAG, TIMES, COUNT };
+  Py_buffer v[COUNT];
+  Py_ssize_t links, resources;
+  if (!PyArg_ParseTuple(args, "y*y*y*y*y*y*w*nn", &v[RESOURCE], &v[WORK], &v[SHARE], &v[BEFORE],
+                        &v[AFTER], &v[LAG], &v[TIMES], &links, &resources))
+    return NULL;
+  TaskGraph graph = {v[RESOURCE].buf, v[WORK].buf, v[SHARE].buf, ITEMS(v[WORK], double),
+                     v[BEFORE].buf, v[AFTER].buf, v[LAG].buf, ITEMS(v[LAG], double),
+                     (size_t)links, (size_t)resources};
+  int sized = v[RESOURCE].len == v[WORK].len && v[SHARE].len == v[WORK].len &&
+              v[TIMES].len == v[WORK].len && v[BEFORE].len == v[LAG].len &&
+              v[AFTER].len == v[LAG].len && resources >= 0;
+  PlayStatus status = PLAY_OUT_OF_RANGE;
+  Py_BEGIN_ALLOW_THREADS;
+  if (sized) status = play_tasks(graph, v[TIMES].buf);
+  Py_END_ALLOW_THREADS;
+  if (status == PLAY_NO_MEMORY) return finish(v, COUNT, 1, PyErr_NoMemory());
+  return finish(v, COUNT, status == PLAYED, Py_NewRef(Py_None));
+}
+
 static PyMethodDef methods[] = {
     {"fields", fields, METH_VARARGS, NULL},
     {"line_header", line_header, METH_VARARGS, NULL},
@@ -322,6 +344,7 @@ static PyMethodDef methods[] = {
     {"pass_collectives", collectives, METH_VARARGS, NULL},
     {"stack_state_words", stack_state_words, METH_NOARGS, NULL},
     {"pass_stacks", stacks, METH_VARARGS, NULL},
+    {"play_tasks", tasks, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
