@@ -88,6 +88,7 @@ fuzz:
 	mkdir -p build/corpus
 	for file in tests/released/megascale/shrunk_1/*.gz; do gzip -dc $$file > build/corpus/$${file##*/}; done
 	echo '{"ph":"X","ts":1.5,"name":"a\"b","args":{"k":[1,{}],"l":"v"}}, {}]' > build/corpus/json
+	printf '\42\130\10\0\20\5\30\7\42\4\10\1\30\5\42\4\10\2\30\7\42\104\10\11\52\100%064d' 0 > build/corpus/event
 	clang $(CFLAGS) -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -o build/fuzz \
 		fuzz/scanner_fuzz.c $(filter-out %_module.c,$(wildcard megascale/_native/*.c))
 	build/fuzz -max_total_time=$(FUZZ_SECONDS) -max_len=4096 -timeout=5 -artifact_prefix=build/ build/corpus

@@ -8,6 +8,7 @@
 #include "../megascale/_native/ops.h"
 #include "../megascale/_native/scanner.h"
 #include "../megascale/_native/stack_pass.h"
+#include "../megascale/_native/task_graph.h"
 #include "../megascale/_native/texts.h"
 
 enum { ROOM = 3, STAT_COUNT = 3, OPS = 4, MARKS = 2 };
@@ -86,6 +87,19 @@ static void read_fields(Bytes in, int64_t position, int64_t end, int is_plane) {
     }
   }
   free(out);
+}
+
+/* The scanner's fast path reads only events whose layout it has met, so make a line of repeats. */
+static void read_repeated(Bytes events) {
+  static const uint8_t name[] = {2 << 3 | 2, 1, 'x'};
+  if (!events.size || events.size > 200) return;
+  size_t size = sizeof name + (400 / events.size + 1) * events.size;
+  uint8_t *line = memcpy(malloc(size), name, sizeof name);
+  for (size_t at = sizeof name; at < size; at += events.size)
+    memcpy(line + at, events.data, events.size);
+  for (int as_numbers = 0; as_numbers < 2; as_numbers++)
+    read_line((Bytes){line, size}, 0, (int64_t)size, 0, as_numbers);
+  free(line);
 }
 
 static void *copy_of(const uint8_t *from, size_t size) {
@@ -212,6 +226,44 @@ static void run_text_loops(Bytes in, size_t room) {
   free(d.slots), free(d.offsets), free(d.pool);
 }
 
+/* A small whole number, or else a double with any bits at all. */
+static double real_at(const uint8_t *at, int tame) {
+  double value = *at;
+  if (!tame) memcpy(&value, at, sizeof value);
+  return value;
+}
+
+/* Takes the input as tasks and then as edges. With `tame`, their numbers are in range, and no task
+ * may then end sooner than its own work and the tasks before it allow. */
+static void run_task_graph(Bytes in, int tame) {
+  enum { HEAD = 3, TASK = 4, EDGE = 3, MOST_EDGES = 64, RESOURCES = 4 };
+  size_t tasks = in.size ? in.data[0] % 32 + 1 : 1, used = HEAD + TASK * tasks + sizeof(double);
+  if (in.size < used) return;
+  size_t edges = (in.size - used) / EDGE % MOST_EDGES;
+  int64_t *resource = malloc(tasks * 8), *before = malloc(edges * 8), *after = malloc(edges * 8);
+  double *work = malloc(tasks * 8), *share = malloc(tasks * 8), *times = malloc(tasks * 8);
+  double *lag = malloc(edges * 8);
+  const uint8_t *at = in.data + HEAD;
+  for (size_t i = 0; i < tasks; i++, at += TASK) {
+    resource[i] = tame ? at[0] % (RESOURCES + 1) - 1 : (int8_t)at[0];
+    work[i] = real_at(at + 1, tame), share[i] = real_at(at + 2, tame) + tame;
+    times[i] = real_at(at + 3, tame);
+  }
+  for (size_t i = 0; i < edges; i++, at += EDGE) {
+    before[i] = tame ? (int64_t)(at[0] % tasks) : (int8_t)at[0];
+    after[i] = tame ? (int64_t)(at[1] % tasks) : (int8_t)at[1];
+    lag[i] = real_at(at + 2, tame);
+  }
+  TaskGraph graph = {resource, work, share, tasks, before, after, lag, edges,
+                     in.data[1] % (RESOURCES + 1), tame ? RESOURCES : in.data[2]};
+  if (play_tasks(graph, times) != PLAYED && tame) abort();
+  for (size_t i = 0; tame && i < tasks; i++)
+    if (times[i] + 1e-6 < in.data[HEAD + TASK * i + 3] + work[i]) abort();
+  for (size_t i = 0; tame && i < edges; i++)
+    if (times[after[i]] + 1e-6 < times[before[i]] + lag[i] + work[after[i]]) abort();
+  free(resource), free(work), free(share), free(times), free(before), free(after), free(lag);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   Bytes in = {data, size};
   static const uint8_t key[HIGHWAY_KEY_BYTES];
@@ -220,6 +272,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   read_fields(in, 0, (int64_t)size, 1);
   read_line(in, 0, (int64_t)size, 0, 0);
   read_line(in, 0, (int64_t)size, 0, 1);
+  read_repeated(in);
   run_op_loops(in);
   read_json(in, ROOM);
   read_json(in, size / 3 + 1);
@@ -227,6 +280,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   run_text_loops(in, 16);
   run_stack_pass(in, 0);
   run_stack_pass(in, 1);
+  run_task_graph(in, 0);
+  run_task_graph(in, 1);
   highway_hash64(key, data, size < 100 ? size : 100);
   return 0;
 }
