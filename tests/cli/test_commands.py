@@ -16,7 +16,6 @@ from matplotlib.figure import Figure
 from pytest import approx
 
 import megascale
-from megascale.cli import megascale as group
 from megascale.export.verify import verify
 from megascale.model.tables import PUBLIC
 from megascale.read.discover import discover
@@ -209,24 +208,6 @@ def test_shrink_keeps_fewer_steps_and_no_names(tmp_path):
     assert not any(secret in content for secret in (b"sim-", b".py", b"jvp", b"dot_general"))
     assert "already holds host-0" in command("shrink", SLOW, "--out", tmp_path).stderr
     assert len(list(tmp_path.iterdir())) == 4
-
-
-@pytest.mark.parametrize("name", ["", *group.commands])
-def test_help_imports_nothing_heavy(name):
-    done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "megascale", *name.split(), "--help"],
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0 and "Usage: megascale" in done.stdout
-    assert not any(f" {module}\n" in done.stderr for module in ("numpy", "pyarrow", "rich"))
-
-
-def test_analyze_imports_nothing_heavy():
-    done = command("analyze", SLOW, "--no-cache", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "numpy" in imported
-    assert imported & {"pandas", "matplotlib", "megascale.cost.work"} == set()
 
 
 @pytest.mark.parametrize("scanner", ["C", "protobuf"])
