@@ -1,7 +1,7 @@
 """An event queue, and the network between hosts.
 
-Megascale's replay shares a link equally among its transfers, as a fluid. This network must not:
-it would then agree with the replay by construction.
+Megascale's replay divides a link among its transfers as a fluid. This network must not: it would
+then agree with the replay by construction.
 """
 
 from collections.abc import Callable

@@ -47,7 +47,7 @@ static void end_transfer(CollectivePass *pass, const Running *so_far, int64_t co
   if (!is_listed(pass, (int64_t)own.start) || pass->dcn_rows == pass->dcn_capacity) return;
   uint64_t stall = own.send + own.send_done + own.recv + duration;
   pass->dcn[pass->dcn_rows++] = (DcnOccurrence){
-      (uint64_t)collective, own.start, own.staged, wait, end, stall, slack, own.ici,
+      (uint64_t)collective, own.start, own.staged, own.posted, wait, end, stall, slack, own.ici,
       so_far->ici_before_ps};
 }
 
@@ -57,10 +57,10 @@ static void add_transfer(CollectivePass *pass, Running *so_far, const OpKind *ki
   if (kind->role == SEND) {
     pass->unfinished++;
     so_far->sent_bytes += (uint64_t)kind->sent_bytes;
-    *own = (OpenTransfer){1, start, start, duration, 0, 0, so_far->transfers_ps,
+    *own = (OpenTransfer){1, start, start, start, duration, 0, 0, so_far->transfers_ps,
                           so_far->ici_before_ps};
   } else if (kind->role == RECV) {
-    own->recv += duration;
+    own->recv += duration, own->posted = start;
   } else if (kind->role == SEND_DONE) {
     own->send_done += duration;
     if (e.duration > pass->stalled_ps) own->staged = start + duration;

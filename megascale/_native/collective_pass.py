@@ -23,12 +23,12 @@ _DCN_TOTALS = (
     *("send_ps", "send_done_ps", "recv_ps", "recv_done_ps"),
 )
 _DCN_ROWS = (
-    *("collective", "start_ps", "staged_ps", "wait_ps", "end_ps", "stall_ps", "slack_ps"),
-    *("ici_at_start_ps", "ici_at_wait_ps"),
+    *("collective", "start_ps", "staged_ps", "posted_ps", "wait_ps", "end_ps"),
+    *("stall_ps", "slack_ps", "ici_at_start_ps", "ici_at_wait_ps"),
 )
 _ICI_TOTALS = ("occurrences", "total_ps", "whole", "exposed_ps", "in_flight_ps")
 _ICI_ROWS = ("op", "end_ps", "exposed_ps", "in_flight_ps")
-_OPEN_TRANSFER_WORDS, _OPEN_ICI_WORDS = 8, 3
+_OPEN_TRANSFER_WORDS, _OPEN_ICI_WORDS = 9, 3
 
 
 class Request(NamedTuple):

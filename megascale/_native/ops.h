@@ -113,7 +113,7 @@ typedef struct {
 } DcnTotals;
 
 typedef struct {
-  uint64_t collective, start, staged, wait, end, stall, slack, ici_at_start, ici_at_wait;
+  uint64_t collective, start, staged, posted, wait, end, stall, slack, ici_at_start, ici_at_wait;
 } DcnOccurrence;
 
 typedef struct {
@@ -126,7 +126,7 @@ typedef struct {
 
 /* A collective that has begun. The caller gives these as zeros. */
 typedef struct {
-  uint64_t is_open, start, staged, send, send_done, recv, busy, ici;
+  uint64_t is_open, start, staged, posted, send, send_done, recv, busy, ici;
 } OpenTransfer;
 
 typedef struct {

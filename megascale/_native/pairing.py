@@ -11,7 +11,7 @@ SYNCHRONOUS, START, UPDATE, DONE = range(4)  # an ICI op's
 STALLED_PS = 20_000_000
 
 _DCN_COLUMNS = (
-    *("start_ps", "staged_ps", "wait_ps", "end_ps", "stall_ps", "slack_ps"),
+    *("start_ps", "staged_ps", "posted_ps", "wait_ps", "end_ps", "stall_ps", "slack_ps"),
     *("send_ps", "send_done_ps", "recv_ps", "recv_done_ps"),
 )
 _ICI_COLUMNS = ("end_ps", "exposed_ps", "in_flight_ps")
@@ -39,14 +39,18 @@ def pair_transfers(
         total = running_total(own_duration * (own_role == wanted))
         return total[last + 1] - total[first]
 
-    waited = (own_role == SEND_DONE) & (own_duration > STALLED_PS)
-    latest = np.maximum.accumulate(np.where(waited, np.arange(len(own)), 0))[last]
-    staged = np.where(latest > first, start[own[latest]] + own_duration[latest], start[send])
+    def of_the_last(wanted: Array, times: Array) -> Array:
+        """The time of the last wanted op of each occurrence, or else of its send."""
+        latest = np.maximum.accumulate(np.where(wanted, np.arange(len(own)), 0))[last]
+        return np.where(latest > first, times[own[latest]], start[send])
+
+    staged = of_the_last((own_role == SEND_DONE) & (own_duration > STALLED_PS), start + duration)
+    posted = of_the_last(own_role == RECV, start)
     times = (duration[send], inside(SEND_DONE), inside(RECV), duration[done])
     # Ops that overlap could otherwise make it negative.
     slack = np.maximum(start[done] - start[send] - (busy[done] - busy[send]), 0)
     end, stall = start[done] + duration[done], sum(times[1:], times[0])
-    columns = (start[send], staged, start[done], end, stall, slack, *times)
+    columns = (start[send], staged, posted, start[done], end, stall, slack, *times)
     unfinished = len(edges) - 2 * len(send)
     found = dict(zip(_DCN_COLUMNS, columns, strict=True))
     return {"collective": collective[send].astype(np.int64), **found}, unfinished

@@ -149,7 +149,7 @@ class Measurements(Struct, dict=True):
     @cached_property
     def rates(self) -> Rates:
         return link_rates(
-            self.network, self.job.step, self.job.link, self.links.usual_gbps, self.replayer.gbps
+            self.network, self.job.step, self.job.link, self.links, self.replayer.gbps
         )
 
     @cached_property
@@ -158,11 +158,9 @@ class Measurements(Struct, dict=True):
         step, rates, gain_ms = self.job.step, self.rates, self.replayer.gain_ms
         if not step or not step.step_ms:
             return None
-        # Chips that DCN puts out of step wait for each other, so it can cost more than its stall.
-        waits_ms = step.dcn_stall_ms + step.ici_ms + (step.barrier_ms or 0)
         return LinkFacts(
             step.step_ms,
-            min(max(gain_ms(Change(no_dcn=True)) or 0, step.dcn_stall_ms), waits_ms),
+            gain_ms(Change(no_dcn=True)) or 0,
             rates.wire_ms,
             rates.transfer_ms,
             rates.line_gbps,

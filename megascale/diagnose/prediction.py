@@ -50,17 +50,17 @@ def _of_the_replay(measured: Measurements, change: Change) -> Iterator[str]:
         yield "No DCN collective runs in a step, so the network's rate changes nothing."
         return
     steps, hosts = (
-        count(len(recording.record.weights) - 1, "step"),
-        count(len(recording.cores), "host"),
+        count(len(recording.record.stretches.weights) - 1, "step"),
+        count(len(set(recording.record.hosts.tolist())), "host"),
     )
-    yield f"The job behaves like the replayed sample: {steps} of one core on {hosts}."
+    yield f"The job behaves like the replayed sample: {steps} on {hosts}."
     yield (
-        "Transfers share a host's link equally. The schedule and all that is not changed stay as"
+        "The schedule, each transfer's share of its links and all that is not changed stay as"
         " recorded, and so do waits for hosts outside the sample."
     )
     if not measured.network.is_recorded:
         yield "No host recorded its transfers, so their times are estimated from the stalls."
-    if change.copies != 1 and not recording.record.copy_back_ps.any():
+    if change.copies != 1 and not recording.record.exchanges.copy_back_ps.any():
         yield "No host recorded its copies. Only those that held up a send-done can change."
     if job.hosts_with_untraced_cores:
         yield "Waits for chips that were not traced stay, so the gain may be larger."

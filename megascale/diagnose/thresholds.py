@@ -11,8 +11,8 @@ FALSE_ALARMS = 0.01
 
 SLOW_COPIES = 0.5  # of the rate in model/hardware.toml, which for most chips is only a rough figure
 # How much the measured rates of sound hosts' links and copies differ, as a standard deviation. In
-# XProf's example, the waits of one host's chips span 8%, and hosts that are out of step add to it.
-RATE_SPREAD = 0.05
+# XProf's example, the waits of one host's four chips span 8%, which is about this.
+RATE_SPREAD = 0.03
 DOMINANT = 0.4  # of all DCN stall: at most two collectives can each have this much
 MANY_SMALL = 20  # collectives under 1 MiB in a step. A loss and a few metrics are fewer
 

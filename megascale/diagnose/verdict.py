@@ -54,7 +54,8 @@ def _unseen_faults(measured: Measurements) -> list[str]:
     all_traced = job.is_whole and not job.hosts_with_untraced_cores
     if not compared or not all_traced or any(straggler_doubts(measured)):
         untested.append("straggler")
-    if job.collectives and not (measured.links.is_whole and measured.links.compared):
+    links = measured.links
+    if job.collectives and not (job.is_whole and links.is_timed and links.compared):
         untested.append("slow_link")
     return untested
 

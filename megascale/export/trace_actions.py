@@ -10,7 +10,7 @@ from megascale.export.trace_writer import HostWriter
 from megascale.model.summary import HostSummary
 from megascale.read.trace import ACTION_PLANE, ACTION_STATS, Events, Trace
 from megascale.summary.host import actions
-from megascale.summary.host.waits import Occurrences
+from megascale.summary.host.occurrences import Occurrences
 
 _STATS = (*ACTION_STATS, "input_size", "transfer_source", "transfer_destinations")
 
@@ -60,7 +60,7 @@ def write_actions(
     )
     events.start_ps = end_ps - events.duration_ps
     labels: dict[str, int] = {}
-    device, rendezvous = actions.owners(events.stats["graph_key"], labels)
+    device, rendezvous, _ = actions.owners(events.stats["graph_key"], labels)
     tracks = _tracks(writer, events, device, [*labels] or [""], rendezvous)
     writer.slices(plane, events, tracks)
     if not len(on_core) or device.max(initial=-1) < 0:

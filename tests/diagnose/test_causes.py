@@ -29,14 +29,11 @@ def findings(result):
 @pytest.mark.parametrize("records", ["action_graph", "transport"])
 @pytest.mark.parametrize("job", [EXPERTS, NO_TINY_TRANSFERS], ids=["experts", "no_tiny_transfers"])
 @pytest.mark.parametrize("error_ms", [2, 9])
-def test_a_clock_offset_makes_no_link_slow_and_hides_none_unsaid(tmp_path, records, job, error_ms):
+def test_a_clock_offset_makes_no_link_slow_and_hides_none(tmp_path, records, job, error_ms):
     job = replace(job, host_records=records, clock_error_ms=error_ms)
     assert named_hosts(analyzed(tmp_path, job)[1]) == set()
     verdict = analyzed(tmp_path, job, faults=(sim.SlowLink(1, 0.4),))[1].verdict
-    if job.program == "v6e_experts":
-        assert (verdict.kind, verdict.hosts) == ("slow_link", ["sim-slice1-w-0"])
-    else:  # nothing shows how far the clocks are apart, and some latencies are cut off at 0
-        assert verdict.hosts in ([], ["sim-slice1-w-0"]) and "slow_link" in verdict.untested
+    assert (verdict.kind, verdict.hosts) == ("slow_link", ["sim-slice1-w-0"])
 
 
 @pytest.mark.parametrize("has_offset", [False, True])

@@ -246,3 +246,10 @@ def test_a_slow_pair_whose_third_partner_is_missing_names_neither_end(tmp_path):
     result = megascale.analyze(tmp_path, cache=False, jobs=1)
     assert "sim-slice0-w-0" not in named_hosts(result)
     assert (result.verdict.kind, "slow_link" in result.verdict.untested) == ("undetermined", True)
+
+
+def test_a_beat_that_other_hosts_keep_in_other_steps_names_no_host(tmp_path):
+    def pause(host, run):
+        return 9000 * (run % 4 == (1 if host == 1 else 3))
+
+    assert named_hosts(lockstep.analyze(tmp_path, hosts=3, runs=15, pause=pause)) == set()

@@ -198,3 +198,13 @@ def test_an_uneven_loader_interrupts_nothing(tmp_path):
     loads_us = [8010, 6280, 6570, 9480, 7390, 6130, 6150, 6990, 10090, 8160, 8800, 8850, 6600, 8380]
     result = lockstep.analyze(tmp_path, runs=14, pause=lambda _, run: 5 * loads_us[run])
     assert interruptions(result) == [] and result.step.count == 12
+
+
+def test_a_pause_recurs_though_a_checkpoint_hides_one_of_three(tmp_path):
+    def pause(host, run):
+        return 9000 * (host == 2 and run % 3 == 0) + 30_000 * (run == 3)
+
+    result = lockstep.analyze(tmp_path, runs=11, pause=pause)
+    assert [round(each.duration_ms) for each in result.interruptions] == [39]
+    assert result.step.step_ms > 12
+    assert "straggler" in (result.verdict.kind, *result.verdict.untested)

@@ -2,43 +2,29 @@
 
 import json
 
-import numpy as np
 import pytest
 from pytest import approx
 
 import megascale
-from megascale.analysis.replay import link
 from tests.summary.records import LARGE, action, host, receive, send
 from tests.summary.test_waits import WHOLE
 from tests.traces import command, save
-
-
-def test_transfers_in_flight_share_the_link():
-    start, work = np.array([0.0, 1, 10]), np.array([3.0, 1, 2])
-    assert link.ends_ps(start, work).tolist() == [4, 3, 12]
-
-
-def test_the_work_read_from_any_times_gives_those_times_again():
-    random = np.random.default_rng(0)
-    start = random.uniform(0, 100, 200)
-    end = start + random.exponential(5, 200) * (random.random(200) < 0.9)
-    assert link.ends_ps(start, link.work_ps(start, end)) == approx(end)
 
 
 @pytest.mark.parametrize(
     ("change", "step_ms"),
     [
         ({}, 100),
-        ({"bandwidth": 2}, 100 - 18 / 2),
-        ({"bandwidth": 0.5}, 100 + 18),
-        ({"copies": 2}, 100 - (5 + 3.9) / 2),
-        ({"bandwidth": 3, "copies": 2}, 100 - 12 - 4.45),
+        ({"bandwidth": 2}, 100 - 17.8 / 2),  # 0.2 ms of the transfer is taken to be latency
+        ({"bandwidth": 0.5}, 100 + 17.8),
+        ({"copies": 2}, 100 - (4.9 + 3.9) / 2),
+        ({"bandwidth": 3, "copies": 2}, 100 - 17.8 * 2 / 3 - 4.4),
         ({"perfect_overlap": True}, 60),
     ],
 )
 def test_a_change_shortens_its_own_part_of_the_wait(tmp_path, change, step_ms):
     result = megascale.analyze(save(tmp_path, host(WHOLE)))
-    assert result.whatif(**change).predicted_step_ms == approx(step_ms, abs=0.1)
+    assert result.whatif(**change).predicted_step_ms == approx(step_ms, abs=0.01)
 
 
 def test_a_hidden_transfer_gives_back_only_what_the_core_waited(tmp_path):
@@ -124,3 +110,11 @@ def test_a_wait_in_a_barrier_goes_with_the_late_host(shared, barrier):
         "step_ms"
     ]
     assert result.whatif(fix="sim-slice1-w-1").predicted_step_ms == approx(plain_ms, rel=0.02)
+
+
+def test_a_replay_that_misses_the_recorded_step_says_that_it_is_rough(tmp_path):
+    """The replay can't begin a copy back before the data has come, as this record does."""
+    for copy_from, is_rough in ((36_000, False), (15_000, True)):
+        graph = [*WHOLE[:4], action("HostToDevice", copy_from, 39_900)]
+        found = megascale.analyze(save(tmp_path, host(graph)), cache=False).whatif(bandwidth=2)
+        assert found.assumptions[0].startswith("This is rough") == is_rough

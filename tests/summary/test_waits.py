@@ -8,7 +8,6 @@ import pytest
 from pytest import approx
 
 import megascale
-from megascale.analysis.dcn import shared_transfers
 from megascale.analysis.dcn.stall_parts import copies, divided, stall_parts
 from megascale.model.tables.summary import WAIT_PARTS
 from megascale.read.trace import ACTION_PLANE
@@ -131,25 +130,6 @@ def test_the_shares_of_reference_captures(shared):
         shares = {part: ms / job.step.dcn_stall_ms for part, ms in parts.step.items()}
         assert shares == approx(dict.fromkeys(WAIT_PARTS, 0) | answer["shares"], abs=0.03), name
         assert {p: ms.sum() for p, ms in parts.by_collective.items()} == approx(parts.step)
-
-
-@pytest.mark.parametrize("in_latency", [0, 3e9, -3e9])
-@pytest.mark.parametrize("ends_late", [0.5, 1])
-def test_shared_transfers_bound_two_clocks(in_latency, ends_late):
-    """Chunks are closer together than the wall clocks' error, and sends wait for other peers."""
-    random, ahead_ps = np.random.default_rng(0), 7 * 10**11
-    start = np.cumsum(random.uniform(4e8, 6e8, 400)).astype(np.int64)
-    end = start + random.uniform(3.1e9, 4e9, 400).astype(np.int64)
-    acked = end + (random.random(400) < ends_late) * random.uniform(1e7, 2e9, 400).astype(np.int64)
-    source = np.arange(400) % 2
-    route = {"source": source, "destination": 1 - source, "bytes": np.full(400, LARGE)}
-    tables = []
-    for own, shift_ps, offset_ps in ((0, 0, in_latency), (1, ahead_ps, -in_latency)):
-        first = np.where(source == own, start, start - int(offset_ps))
-        last = np.where(source == own, acked, end)
-        tables.append(route | {"start_ps": first + shift_ps, "end_ps": last + shift_ps})
-    found_ps, doubt_ps = shared_transfers.offset_ps(*tables, (0, 1), ahead_ps + 3e9)
-    assert abs(found_ps - ahead_ps) <= doubt_ps < 2e8
 
 
 @pytest.mark.filterwarnings("error")

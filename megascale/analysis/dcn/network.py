@@ -3,16 +3,20 @@
 from functools import cached_property
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
-from megascale.analysis.dcn.offsets import pair_up_offsets
+from megascale.analysis.dcn.latencies import correct_latencies
+from megascale.analysis.dcn.offsets import Offsets, find_offsets
+from megascale.analysis.dcn.shared_transfers import MOST_LATENCY_PS, with_collectives
 from megascale.analysis.job import Job
 from megascale.model import intervals, topology
+from megascale.model.hardware import achieved
 from megascale.summary.host.clock_offsets import BULK_BYTES as BULK_BYTES
 
-_SPIKE_FACTOR, _SPIKE_PS = 4, 5 * 10**9
+_SPIKE_FACTOR = 4  # times the usual time. In XProf's example, 1 wait in 100 reaches 3 times
+_SPIKE_PS = 5 * 10**9  # and this much longer, since a brief transfer's time varies far more
 _MOST_TRANSFERS, _FEWEST_A_HOST = 100_000, 5000  # rates settle long before these
 
 
@@ -32,19 +36,28 @@ class Network(Struct, dict=True):
     job: Job
     devices: list[Array]  # each host's device ids, sorted as its cores are; empty if unrecorded
     names: list[str]  # the captured hosts, then the peers that were not captured
-    # Each host's incoming transfers, with two more columns. `peer` is the sender's place in
-    # `names`. `excess_ps` is how much longer than usual a latency spike took, and otherwise 0.
+    # Each host's incoming transfers, with more columns. `row` is the one in its summary, and `peer`
+    # the sender's place in `names`. `excess_ps` is how much longer than usual a latency spike took.
     received: list[Columns]
+    untimed_ps: list[Array]  # for each host, when large transfers with no time arrived, in order
+    offsets: Offsets = field(default_factory=Offsets.unknown)
+    # For each host, the senders for which some times are only assumed.
+    assumed: list[list[int]] = field(default_factory=list)
 
     @classmethod
     def of(cls, job: Job) -> "Network":
-        received = [_first(job, host, outgoing=False) for host in range(len(job.hosts))]
+        hosts = range(len(job.hosts))
+        received = [with_collectives(job, h, _first(job, h, outgoing=False)) for h in hosts]
         devices = [arrays.distinct(table["destination"]) for table in received]
-        network = cls(job, devices, list(job.names), received)
+        network = cls(job, devices, list(job.names), received, [])
         for table in received:
             table["peer"] = network.owners(table["source"])
-        pair_up_offsets(received, job.link.gbps)
+        network.offsets = find_offsets(job, received, len(network.names))
+        network.assumed = correct_latencies(job, received, network.offsets)
         for host, table in enumerate(received):
+            is_untimed = table["start_ps"] + table["clock_offset_ps"] >= table["end_ps"]
+            is_untimed &= table["bytes"] >= BULK_BYTES
+            network.untimed_ps.append(np.sort(table["end_ps"][is_untimed]))
             received[host] = _timed(table)
             received[host]["excess_ps"] = _spikes_ps(received[host])
         return network
@@ -80,6 +93,39 @@ class Network(Struct, dict=True):
         """The factor from the recorded devices' traffic to that of all the host's devices."""
         link, recorded = self.job.link, len(self.devices[host])
         return max(1.0, min(link.cores, link.machine_cores) / recorded) if recorded else 1.0
+
+    @cached_property
+    def latency_ps(self) -> float:
+        """The path's own, which is no time on a link. NaN if nothing shows it.
+
+        The quickest tiny transfers do, or else the time by which sends outlast their receives.
+        """
+        took_ps = ((t["end_ps"] - t["start_ps"])[t["bytes"] < BULK_BYTES] for t in self.received)
+        shown_ps = [ps.min() for ps in took_ps if len(ps)] + [self.offsets.latency_ps]
+        return arrays.median([ps for ps in shown_ps if ps < MOST_LATENCY_PS])
+
+    @cached_property
+    def likely_latency_ps(self) -> float:
+        if np.isfinite(self.latency_ps):
+            return self.latency_ps
+        took_ps = [(t["end_ps"] - t["start_ps"]).min() for t in self.received if len(t["peer"])]
+        return float(min(achieved().dcn_latency_us * 1e6, min(took_ps, default=0) / 2))
+
+    @cached_property
+    def outward(self) -> dict[int, Columns]:
+        """`received` by sender, on one clock. `peer` is the receiver, and `place` its row there.
+
+        A sender's own record has one duration for a send to several peers, if it has sends at all.
+        """
+        parts, group = [], self.offsets.group
+        for host, table in enumerate(self.received):
+            shift_ps = self.offsets.shift_ps[host]
+            place = np.flatnonzero((group[table["peer"]] == group[host]) & np.isfinite(shift_ps))
+            part = {name: table[name][place] + shift_ps for name in ("start_ps", "end_ps")}
+            part |= {"sender": table["peer"][place], "bytes": table["bytes"][place]}
+            parts.append(part | {"peer": np.full(len(place), host), "place": place})
+        every = arrays.concat(parts)
+        return {h: arrays.select(every, rows) for h, rows in arrays.groups(every["sender"]).items()}
 
     @cached_property
     def received_gbps(self) -> Array:
@@ -175,8 +221,8 @@ def _spikes_ps(table: Columns) -> Array:
         busy = intervals.covered_within(start[~slow], end[~slow], (end - excess)[slow], end[slow])
         # Transfers that were slow together and filled the link were queueing, not spikes.
         crowd = intervals.peak_level(start[slow], end[slow], (table["bytes"] / (end - start))[slow])
-        full = crowd * 8e3 > np.nan_to_num(gbps(table, ~slow)) / 4
-        excess[slow] *= (busy < 0.75 * excess[slow]) & ~full
+        full = crowd * 8e3 > np.nan_to_num(gbps(table, ~slow)) / _SPIKE_FACTOR
+        excess[slow] *= (busy < (1 - 1 / _SPIKE_FACTOR) * excess[slow]) & ~full
     return excess
 
 
@@ -189,7 +235,7 @@ def _first(job: Job, host: int, outgoing: bool) -> Columns:
     table = job.hosts[host].tables["transfers"]
     rows = np.flatnonzero(table["outgoing"] == outgoing)
     rows = rows[np.argsort(table["start_ps"][rows], kind="stable")[: _most_transfers(job)]]
-    return arrays.select(table, rows)
+    return arrays.select(table, rows) | {"row": rows}
 
 
 def _timed(transfers: Columns) -> Columns:

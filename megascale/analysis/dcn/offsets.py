@@ -1,55 +1,155 @@
-"""Take the offset between two captured hosts' clocks out of the latencies that both recorded.
+"""Relate hosts' clocks by their transfers.
 
-Whatever an offset adds to one direction it takes from the other, so the quickest transfer each way
-bounds it, as in NTP. If latencies hold no offset, the middle of those bounds is near 0.
+A recorded latency may be the receiver's time less the sender's. Whatever the clocks then add to one
+direction they take from the other, as in NTP, and a latency that they make negative is recorded
+as 0. Two things bound what they add: no transfer beats the line's rate, and none outlasts its send.
 """
 
+from typing import NamedTuple
+
 import numpy as np
+from msgspec import Struct
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
-from megascale.summary.host.clock_offsets import BULK_BYTES
+from megascale.analysis.dcn.shared_transfers import gap_ps, own_sends, sends_to
+from megascale.analysis.job import Job
+from megascale.summary.host.clock_offsets import BULK_BYTES, PATH_PS
+
+_SLOWEST_SHARE = 0.1  # of the sends to several peers: each peer is the slowest at least so often
 
 
-def pair_up_offsets(received: list[Columns], line_gbps: float | None) -> None:
-    """Set `clock_offset_ps` in each host's receives. One from a host with no file stays as it is.
+class Offsets(Struct):
+    """The arrays have a value for each host that the network names. NaN is unknown."""
 
-    A latency that the offset made negative is recorded as 0. Such a transfer is given the time
-    that the other direction takes. If nothing shows the offset, the pair's transfers get no time.
-    """
-    rows = [arrays.groups(table["peer"]) for table in received]
-    for host, table in enumerate(received):
-        for peer, own in rows[host].items():
-            if host < peer < len(received) and host in rows[peer]:
-                _settle(table, own, received[peer], rows[peer][host], line_gbps or np.inf)
+    group: Array  # hosts that transfers relate have the number of the first of them, or else -1
+    ahead_ps: Array  # what its clock adds to a latency from that first host
+    shift_ps: Array  # what to add to its times to get that host's
+    uncertainty_ps: Array  # of both
+    latency_ps: float  # the least by which sends outlast their receives
 
+    @classmethod
+    def unknown(cls, hosts: int = 0) -> "Offsets":
+        ahead_ps, shift_ps, uncertainty_ps = np.full((3, hosts), np.nan)
+        return cls(np.full(hosts, -1), ahead_ps, shift_ps, uncertainty_ps, np.nan)
 
-def _settle(one: Columns, own: Array, other: Columns, theirs: Array, line_gbps: float) -> None:
-    sides = (one, own), (other, theirs)
-    took_ps = [(table["end_ps"] - table["start_ps"])[rows] for table, rows in sides]
-    sizes = [table["bytes"][rows] for table, rows in sides]
-    offset_ps = _offset_ps(took_ps, sizes, line_gbps)
-    for side, (table, rows) in enumerate(sides):
-        if offset_ps is None:
-            table["clock_offset_ps"][rows] = took_ps[side]
-            continue
-        own_ps = np.full(len(rows), -offset_ps if side else offset_ps)
-        is_cut, is_bulk = took_ps[side] == 0, sizes[1 - side] >= BULK_BYTES
-        if is_cut.any() and is_bulk.any() and own_ps[0] < 0:
-            back = np.median((took_ps[1 - side] + own_ps[0])[is_bulk] / sizes[1 - side][is_bulk])
-            own_ps[is_cut] = np.maximum(own_ps[0], -back * sizes[side][is_cut])
-        table["clock_offset_ps"][rows] = own_ps
+    def added_ps(self, host: int, senders: Array) -> Array:
+        """What the clocks add to the latencies from these hosts."""
+        is_related = self.group[senders] == self.group[host]
+        return np.where(is_related, self.ahead_ps[host] - self.ahead_ps[senders], np.nan)
 
 
-def _offset_ps(took_ps: list[Array], sizes: list[Array], line_gbps: float) -> int | None:
-    """What the clocks add to the first direction."""
-    # Nothing crosses faster than the line, which bounds the offset. Tiny transfers do so tightly.
-    most, least = (
-        sign * float((ps - size * 8e3 / line_gbps).min())
-        for sign, ps, size in zip((1, -1), took_ps, sizes, strict=True)
+class _Pair(NamedTuple):
+    """One host's clock beside another's."""
+
+    ahead_ps: float
+    shift_ps: float
+    uncertainty_ps: float
+    latency_ps: float
+
+
+def find_offsets(job: Job, received: list[Columns], hosts: int) -> Offsets:
+    """Each host is related to just one that is already placed, and not to each of its peers."""
+    found, rows = Offsets.unknown(hosts), [arrays.groups(table["peer"]) for table in received]
+    for first in (host for host in range(len(received)) if found.group[host] < 0):
+        found.group[first], placed = first, [first]
+        found.ahead_ps[first] = found.shift_ps[first] = found.uncertainty_ps[first] = 0
+        # `placed` grows as it is read, until it holds the whole group.
+        for known, host in ((each, peer) for each in placed for peer in rows[each]):
+            if host >= len(received) or found.group[host] >= 0 or known not in rows[host]:
+                continue
+            there = arrays.select(received[host], rows[host][known])
+            pair = _relate(
+                job, host, known, there, arrays.select(received[known], rows[known][host])
+            )
+            if np.isfinite(pair.ahead_ps):
+                found.group[host] = first
+                found.ahead_ps[host] = found.ahead_ps[known] + pair.ahead_ps
+                found.shift_ps[host] = found.shift_ps[known] + pair.shift_ps
+                found.uncertainty_ps[host] = np.hypot(
+                    found.uncertainty_ps[known], pair.uncertainty_ps
+                )
+                found.latency_ps = float(np.fmin(found.latency_ps, pair.latency_ps))
+                placed.append(host)
+        if hosts > len(received):
+            _add_hosts_with_no_file(job, found, {host: received[host] for host in placed})
+    return found
+
+
+def _relate(job: Job, host: int, other: int, there: Columns, back: Columns) -> _Pair:
+    """The host's clock beside the other's. `there` is what it received, and `back` the other."""
+    if _is_cut(there) and not _is_cut(back):
+        pair = _relate(job, other, host, back, there)
+        return pair._replace(ahead_ps=-pair.ahead_ps, shift_ps=-pair.shift_ps)
+    sent, sent_back = (
+        sends_to(job, other, there["destination"]),
+        sends_to(job, host, back["destination"]),
     )
-    if took_ps[0].all() == took_ps[1].all():
-        return int((most + least) / 2)
-    # One direction has latencies that were cut off at 0, so only the other's bound holds.
-    is_tight = all(size.min() < BULK_BYTES for size in sizes)
-    return int(most if took_ps[0].all() else least) if is_tight else None
+    own_ns, their_ns = job.hosts[host].start_ns, job.hosts[other].start_ns
+    # The older record is known to take a transfer's start from the sender's wall clock.
+    start_gap_ps = (own_ns - their_ns) * 1000.0 if own_ns and their_ns else np.nan
+    if job.hosts[host].transfer_record == "action_graph":
+        start_gap_ps = gap_ps(there, sent, float(np.nan_to_num(start_gap_ps)))
+
+    most_ps, least_ps = _most_ps(job, there), -_most_ps(job, back)
+    has_tiny = _has_tiny(there) and _has_tiny(back)  # those make each bound tight
+    if _is_cut(back) and not _is_cut(there):
+        least_ps = most_ps - PATH_PS if has_tiny else -np.inf
+    ahead_ps, uncertainty_ps = (most_ps + least_ps) / 2, abs(most_ps - least_ps) / 2
+
+    # Take one direction's sends to end with their receives. The other's then end twice as late.
+    rough_ps = most_ps if has_tiny else _usual_ps(there) - _usual_ps(sent)
+    rough_ps -= _sends_later_ps(there, sent, start_gap_ps - rough_ps)
+    latency_ps = _sends_later_ps(back, sent_back, rough_ps - start_gap_ps) / 2
+    if not latency_ps >= 0:  # these sends don't wait for their data to arrive
+        latency_ps = np.nan
+    elif latency_ps < uncertainty_ps or _is_cut(back):
+        ahead_ps, uncertainty_ps = min(rough_ps + latency_ps, most_ps), latency_ps
+    return _Pair(ahead_ps, start_gap_ps - ahead_ps, uncertainty_ps, latency_ps)
+
+
+def _sends_later_ps(receives: Columns, sends: Columns, shift_ps: float) -> float:
+    """How much later the sends end than their receives, once `shift_ps` is added to those."""
+    later_ps = own_sends(receives, sends, shift_ps)["end_ps"] - receives["end_ps"] - shift_ps
+    later_ps = np.sort(later_ps[np.isfinite(later_ps)])
+    # A send waits for its slowest peer. Whenever that is this one, it ends equally much later.
+    apart = int(len(later_ps) * _SLOWEST_SHARE) + 1
+    if len(later_ps) <= apart:
+        return np.nan
+    return float(later_ps[np.argmin(later_ps[apart:] - later_ps[:-apart])])
+
+
+def _add_hosts_with_no_file(job: Job, found: Offsets, received: dict[int, Columns]) -> None:
+    """Only one direction shows such a host's clock, but any host of a group may have it whole."""
+    by_tiny_ps, by_sends_ps = np.full((2, len(found.group)), np.nan)
+    for host, table in received.items():
+        for peer, rows in arrays.groups(table["peer"]).items():
+            if peer < len(job.hosts) or _is_cut(got := arrays.select(table, rows)):
+                continue
+            if _has_tiny(got):
+                own_ps = found.ahead_ps[host] - _most_ps(job, got) + PATH_PS / 2
+                by_tiny_ps[peer] = np.fmax(by_tiny_ps[peer], own_ps)
+            elif len(received) > 1:  # to one host alone, a link that is slow one way looks the same
+                added_ps = _usual_ps(got) - _usual_ps(sends_to(job, host, got["source"])) + PATH_PS
+                by_sends_ps[peer] = np.fmin(by_sends_ps[peer], found.ahead_ps[host] - added_ps)
+    ahead_ps = np.where(np.isnan(by_tiny_ps), by_sends_ps, by_tiny_ps)
+    is_shown = np.isfinite(ahead_ps)
+    found.group[is_shown], found.ahead_ps[is_shown] = next(iter(received)), ahead_ps[is_shown]
+
+
+def _most_ps(job: Job, receives: Columns) -> float:
+    """The most that clocks can have added to these latencies."""
+    line_ps = receives["bytes"] * 8e3 / (job.link.gbps or np.inf)
+    return float((receives["end_ps"] - receives["start_ps"] - line_ps).min())
+
+
+def _usual_ps(transfers: Columns) -> float:
+    return arrays.median(transfers["end_ps"] - transfers["start_ps"])
+
+
+def _is_cut(receives: Columns) -> bool:
+    return bool((receives["end_ps"] == receives["start_ps"]).any())
+
+
+def _has_tiny(receives: Columns) -> bool:
+    return bool((receives["bytes"] < BULK_BYTES).any())

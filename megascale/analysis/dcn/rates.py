@@ -4,6 +4,7 @@ import numpy as np
 from msgspec import Struct
 
 from megascale.analysis.dcn.network import Network, typical
+from megascale.analysis.dcn.slow_hosts import SlowLinks
 from megascale.model.hardware import Link
 from megascale.model.results.steps import Step
 
@@ -14,7 +15,7 @@ class Rates(Struct, frozen=True):
     line_gbps: float | None  # the link's rate, or the hosts' own if they were seen to beat it
     in_flight_ms: float | None  # in a step
     wire_ms: float | None  # what the busiest host's bytes in a step need at `line_gbps`
-    link_gbps: float | None  # what a usual link carries, without latency spikes and slow peers
+    link_gbps: float | None  # of the slowest sound link, without latency spikes and late peers
     transfer_ms: float | None  # what the busiest host's bytes in a step need at that rate
 
 
@@ -22,7 +23,7 @@ def link_rates(
     network: Network,
     step: Step | None,
     link: Link,
-    usual_gbps: float | None,
+    links: SlowLinks,
     fitted_gbps: float | None,
 ) -> Rates:
     """`fitted_gbps` is the rate at which the replay stalls as long as the cores did."""
@@ -39,7 +40,8 @@ def link_rates(
     if np.isfinite(network.in_flight_ms).any():
         # A mean, as the step's parts are, since the verdict compares it with them.
         in_flight_ms = float(np.nanmean(network.in_flight_ms))
-    usual = min(usual_gbps, line or np.inf) if usual_gbps else achieved
+    # Every host waits for the slowest link, though it may be too near the others to be a fault.
+    usual = min(links.slowest_gbps, line or np.inf) if links.slowest_gbps else achieved
     transfer_ms = step_bytes_ms(usual) or in_flight_ms
     wire_ms = step_bytes_ms(line)
     return Rates(achieved, recorded is None, line, in_flight_ms, wire_ms, usual, transfer_ms)

@@ -10,7 +10,8 @@ from megascale.analysis.dcn.detail import detail_span_ps
 from megascale.analysis.dcn.network import Network
 from megascale.analysis.hosts.clocks import Clocks
 from megascale.analysis.job import Job
-from megascale.analysis.replay.sampling import Core, step_occurrences
+from megascale.analysis.replay.sampling import step_occurrences
+from megascale.analysis.steps.parts import Core
 from megascale.model.tables.summary import OP_TIMES
 
 _STEPS_OF_THROUGHPUT, _BINS = 2, 400

@@ -1,84 +1,83 @@
-"""Relate two hosts' clocks by the transfers that both recorded.
-
-A receive's recorded start is its send's start plus a constant, whether or not its latency holds
-the clocks' offset. That says which send is which receive. A receive then ends after its send
-starts and, as the send waits for all its peers, no later than the send ends. So each transfer
-bounds the offset from both sides.
-"""
+"""Match one host's receives with the sends that another host recorded."""
 
 import numpy as np
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
+from megascale.analysis.job import Job
 
-_MOST_TRIED = 300  # receives of each direction
+_MOST_TRIED = 300  # receives, in the search for a gap
 _REACH = 24  # like sends on each side of the nearest, since the wall clocks are a little off
 _SAME_PS = 5 * 10**6  # latencies are whole microseconds
-_SLACK_PS = 10**8  # the two ends of a transfer see it end this far apart
-_WIDEST_PS = 2 * 10**9  # looser bounds say less than the wall clocks do
-_KEY_NS = 2**44  # longer than a capture, so that a size's number and a time sort as one
+MOST_LATENCY_PS = 5 * 10**8  # of a path within a data centre. A longer time includes a queue
+FEWEST_MATCHES = 3  # moments that agree on an offset. Two may do so by chance
+# What a transfer has in common with the same one in its collective's other occurrences.
+_KIND = ("collective", "source", "destination", "number")
 
 
-def offset_ps(
-    own: Columns, theirs: Columns, devices: tuple[int, int], guess_ps: float
-) -> tuple[float, float] | None:
-    """What to add to the first host's times to get the second's, and how far off that may be.
+def with_collectives(job: Job, host: int, transfers: Columns) -> Columns:
+    """Add a number for each transfer's collective that all hosts share, or -1."""
+    own = job.hosts[host].tables["occurrences"]["collective"]
+    codes = np.append(job.matching_codes[job.codes[host][own]], -1)
+    return transfers | {"collective": codes[transfers["occurrence"]]}
 
-    The tables are the two hosts' transfers, and `devices` has one id of each.
+
+def sends_to(job: Job, host: int, devices: Array) -> Columns:
+    table = job.hosts[host].tables["transfers"]
+    rows = np.flatnonzero(table["outgoing"])
+    rows = rows[arrays.among(table["destination"][rows], arrays.distinct(devices))]
+    return with_collectives(job, host, arrays.select(table, rows))
+
+
+def gap_ps(receives: Columns, sends: Columns, guess_ps: float) -> float:
+    """What to add to a receive's recorded start to get its send's. NaN if no one gap fits.
+
+    It is constant, whether or not latencies hold the clocks' offset. Steps differ in length, so a
+    send of another step has another gap each time.
     """
-    sent = _bounds_ps(theirs, own, devices, -guess_ps)
-    received = _bounds_ps(own, theirs, devices[::-1], guess_ps)
-    least, most = max(received[0], -sent[1]), min(received[1], -sent[0])
-    if least > most + 2 * _SLACK_PS:  # these sends don't wait, so only their starts are bounds
-        least, most = received[0], -sent[0]
-    if not -2 * _SLACK_PS <= most - least <= _WIDEST_PS:
-        return None
-    return (least + most) / 2, max(most - least, 0) / 2 + _SLACK_PS
+    rows = np.flatnonzero(receives["end_ps"] > receives["start_ps"])
+    receives = arrays.select(receives, rows[:: len(rows) // _MOST_TRIED + 1])
+    if not len(rows) or not arrays.rows_of(sends):
+        return np.nan
+    times_ps = np.append(receives["start_ps"] + guess_ps, sends["start_ps"])
+    got, sent = _apart_by_kind(receives, sends, times_ps, _KIND[:-1])
+    sent = np.sort(sent)
+    near = np.searchsorted(sent, got)[:, None] + np.arange(-_REACH, _REACH)
+    gaps_ps = (sent[near % len(sent)] - got[:, None])[(near >= 0) & (near < len(sent))]
+    gaps_ps = np.sort(gaps_ps[np.abs(gaps_ps) <= np.ptp(times_ps)])
+    agreeing = np.searchsorted(gaps_ps, gaps_ps + _SAME_PS) - np.arange(len(gaps_ps))
+    if agreeing.max(initial=0) < FEWEST_MATCHES:
+        return np.nan
+    # If steps are all alike, several gaps fit about as well, and the wall clocks choose.
+    likely_ps = gaps_ps[agreeing >= 0.8 * agreeing.max()]
+    return guess_ps + float(likely_ps[np.abs(likely_ps).argmin()])
 
 
-def _bounds_ps(
-    receiver: Columns, sender: Columns, route: tuple[int, int], guess_ps: float
-) -> tuple[float, float]:
-    """The least and the most that could be added to the receiver's times to get the sender's."""
-    got, sent = (
-        arrays.select(
-            t,
-            (t["source"] == route[0])
-            & (t["destination"] == route[1])
-            & (t["end_ps"] > t["start_ps"]),
-        )
-        for t in (receiver, sender)
-    )
-    if not arrays.rows_of(got) or not arrays.rows_of(sent):
-        return -np.inf, np.inf
-    got = arrays.select(got, slice(None, None, arrays.rows_of(got) // _MOST_TRIED + 1))
-    sizes = arrays.distinct(sent["bytes"])
+def own_sends(receives: Columns, sends: Columns, shift_ps: float) -> Columns:
+    """The start and the end of each receive's send, or NaN. It is the like one that ends nearest.
 
-    def keys(table: Columns, shift_ps: float) -> Array:
-        return (
-            np.searchsorted(sizes, table["bytes"]) * _KEY_NS
-            + (table["start_ps"] + int(np.clip(shift_ps, -1e18, 1e18))) // 1000
-        )
+    `shift_ps` puts the receives on the sends' clock, to within a send's length.
+    """
+    names, count = ("start_ps", "end_ps"), arrays.rows_of(receives)
+    if not count or not arrays.rows_of(sends) or np.isnan(shift_ps):
+        return dict.fromkeys(names, np.full(count, np.nan))
+    times_ps = np.append(receives["end_ps"] + shift_ps, sends["end_ps"])
+    got, sent = _apart_by_kind(receives, sends, times_ps, _KIND)
+    order = np.argsort(sent)
+    send = order[arrays.nearest(sent[order], got)]
+    # The sender's capture may not hold the true one.
+    most_ps = (sends["end_ps"] - sends["start_ps"])[send] + MOST_LATENCY_PS
+    is_own = np.abs(sent[send] - got) < most_ps
+    return {name: np.where(is_own, sends[name][send], np.nan) for name in names}
 
-    sent = arrays.select(sent, np.argsort(keys(sent, 0)))
-    near = np.searchsorted(keys(sent, 0), keys(got, guess_ps))[:, None] + np.arange(-_REACH, _REACH)
-    receive, place = np.nonzero((near >= 0) & (near < arrays.rows_of(sent)))
-    send = near[receive, place]
-    alike = sent["bytes"][send] == got["bytes"][receive]
-    receive, send = receive[alike], send[alike]
-    gaps_ps = sent["start_ps"][send] - got["start_ps"][receive]
-    # The true pairs all have one gap. Steps differ in length, so pairs a step apart don't.
-    order = np.argsort(gaps_ps)
-    agreeing = np.searchsorted(gaps_ps[order], gaps_ps[order] + _SAME_PS) - np.arange(len(order))
-    if agreeing.max(initial=0) < 3:
-        return -np.inf, np.inf
-    likely = np.flatnonzero(agreeing >= 0.8 * agreeing.max())
-    nearest_ps = gaps_ps[order[likely[np.abs(gaps_ps[order[likely]] - guess_ps).argmin()]]]
-    true = np.abs(gaps_ps - nearest_ps) <= _SAME_PS
-    # Of sends that start together, the longest is the safe bound.
-    ended_ps = np.full(arrays.rows_of(got), -np.inf)
-    np.maximum.at(ended_ps, receive[true], sent["end_ps"][send[true]])
-    arrived_ps = got["end_ps"][receive[true]]
-    return float((sent["start_ps"][send[true]] - arrived_ps).max()), float(
-        (ended_ps[receive[true]] - arrived_ps).min()
-    )
+
+def _apart_by_kind(
+    receives: Columns, sends: Columns, times_ps: Array, names: tuple[str, ...]
+) -> list[Array]:
+    """Move both tables' times so that each kind of transfer lies far from every other."""
+    kind = np.zeros(len(times_ps), np.int64)
+    for name in names:
+        values, code = arrays.numbered(np.append(receives[name], sends[name]))
+        kind = arrays.numbered(kind * len(values) + code)[1]
+    moved_ps = times_ps - times_ps.min() + kind * 3.0 * (np.ptp(times_ps) + MOST_LATENCY_PS)
+    return np.split(moved_ps, [arrays.rows_of(receives)])

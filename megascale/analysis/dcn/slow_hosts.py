@@ -29,12 +29,19 @@ class SlowLinks(Struct, frozen=True):
     suspects: list[SlowLink]  # the slowest first
     scores: model.Scores  # of each host's link, in the log of a byte's picoseconds
     compared: bool  # whether there are two pairs, without which no link is slower than another
-    is_whole: bool  # whether every transfer of the job has a time, so that none can hide a link
+    is_timed: bool  # as in `Pairs`
     rest_compared: bool  # the same without the suspects' pairs, and with every other host in one
 
     @property
     def usual_gbps(self) -> float | None:
-        return _gbps(self.scores.usual) if np.isfinite(self.scores.usual) else None
+        is_known = self.is_timed and np.isfinite(self.scores.usual)
+        return _gbps(self.scores.usual) if is_known else None
+
+    @property
+    def slowest_gbps(self) -> float | None:
+        """Of the links that don't stand out."""
+        excess = np.fmax.reduce(self.scores.excess[~self.scores.is_slow], initial=0)
+        return self.usual_gbps and _gbps(self.scores.usual + excess)
 
 
 def find_slow_links(network: Network, spread: float, false_alarms: float) -> SlowLinks:
@@ -44,20 +51,22 @@ def find_slow_links(network: Network, spread: float, false_alarms: float) -> Slo
     rows = {host: own // 2 for host, own in arrays.groups(pairs.ends.ravel()).items()}
     level, error = np.full((2, len(network.names)), np.nan)
     for host, own in rows.items():
-        quick = own[np.argsort(levels.level[own])[(len(own) - 1) // 4]]
+        quick = own[np.argsort(levels.level[own])[int((len(own) - 1) * model.OWN_QUANTILE)]]
         level[host], error[host] = levels.level[quick], levels.error[quick]
     scores = model.compare(level, error, levels.freedom, false_alarms, max(spread, pairs.error))
     partners = {host: set(pairs.ends[own].ravel().tolist()) - {host} for host, own in rows.items()}
     compared = pairs.are_comparable and len(pairs.ends) > 1
-    suspects = _blame(scores, partners, network.job.topology.slice_count) if compared else []
-    if not pairs.is_whole:
+    # Other traffic at a partner's end can flatter a slow link. Its own end shows its rate.
+    own = np.fmax(level, np.log(pairs.least_ps_per_byte))
+    suspects = _blame(scores, own, partners, network.job.topology.slice_count) if compared else []
+    if not (pairs.is_timed and network.job.is_whole):
         suspects = [
             replace(s, is_in_doubt=True) if s.ratio > _SLOW_BEYOND_DOUBT else s for s in suspects
         ]
     slow = [host for link in suspects for host in link.hosts]
     rest = pairs.ends[~arrays.among(pairs.ends, slow).any(axis=1)]
     rest_compared = len(rest) > 1 and len(arrays.distinct(rest)) + len(slow) == len(rows)
-    return SlowLinks(suspects, scores, compared, pairs.is_whole, rest_compared)
+    return SlowLinks(suspects, scores, compared, pairs.is_timed, rest_compared)
 
 
 def _round_trips(pairs: Pairs) -> Array:
@@ -68,14 +77,13 @@ def _round_trips(pairs: Pairs) -> Array:
 
 
 def _blame(
-    scores: model.Scores, partners: dict[int, set[int]], slices: int | None
+    scores: model.Scores, levels: Array, partners: dict[int, set[int]], slices: int | None
 ) -> list[SlowLink]:
     """A host that looks slow is at fault if one of its partners is faster with another host."""
     excess, slow = scores.excess, set(np.flatnonzero(scores.is_slow).tolist())
 
     def link(hosts: list[int], is_in_doubt: bool = False) -> SlowLink:
-        slow_gbps = _gbps(scores.usual + excess[hosts].mean())
-        return SlowLink(hosts, slow_gbps, _gbps(scores.usual), is_in_doubt)
+        return SlowLink(hosts, _gbps(levels[hosts].mean()), _gbps(scores.usual), is_in_doubt)
 
     def is_shown(host: int) -> bool:
         least = scores.needed * scores.error[host]

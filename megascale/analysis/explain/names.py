@@ -13,7 +13,7 @@ from megascale._common.units import listing
 from megascale.analysis.compute.op_sets import like_sets
 from megascale.model.results.base import Row
 from megascale.model.results.op_explanation import Group, Member
-from megascale.model.scopes import kernel_family, stable_scope
+from megascale.model.scopes import kernel_family, scope_family, stable_scope
 
 _FINDINGS = {"copies": "work:copy", "rematerialization": "pass:remat"}
 
@@ -54,7 +54,7 @@ def _is_in_scope(row: Row, name: str) -> bool:
 
 @cache
 def _spellings(scope: str) -> tuple[str, ...]:
-    return (scope, stable_scope(scope)) if scope else ()
+    return (scope, stable_scope(scope), scope_family(scope)) if scope else ()
 
 
 def _is_source(row: Row, name: str) -> bool:

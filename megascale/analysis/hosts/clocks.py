@@ -19,19 +19,19 @@ from msgspec import Struct
 from megascale._common import arrays
 from megascale._common.arrays import Array
 from megascale._native.pairing import STALLED_PS
-from megascale.analysis.dcn import shared_transfers
 from megascale.analysis.dcn.network import Network
+from megascale.analysis.dcn.offsets import Offsets
+from megascale.analysis.dcn.shared_transfers import FEWEST_MATCHES
 from megascale.analysis.job import Job
+from megascale.analysis.steps.interruptions import WALL_CLOCK_ERROR_PS
 from megascale.model.topology import slice_of
 
-_MOST_ANCHORS = 500
+_MOST_ANCHORS = 500  # moments that are matched. More would only take longer
 _KEY_NS = 2**52  # longer than any capture, so that key and time sort as one number
 _KEYS = 1021  # a prime. Two ops that get the same key only add outliers
-_WALL_CLOCK_TRUST_PS = 100 * 10**9
-_MOST_SCATTER_PS = 3 * 10**8
-_EXACT_PS = 2 * 10**7
-_FEWEST_MATCHES = 3
-_GUESSES_WITH_WALL_CLOCK, _GUESSES_WITHOUT = 5, 32
+_MOST_SCATTER_PS = 3 * 10**8  # two hosts' stalls for one collective end about this close together
+_EXACT_PS = 2 * 10**7  # as close as the ends of an ICI collective are
+_GUESSES_WITH_WALL_CLOCK, _GUESSES_WITHOUT = 5, 32  # offsets of whole steps that are tried
 
 
 class Clocks(Struct):
@@ -54,7 +54,7 @@ class _Fit(NamedTuple):
 
     @property
     def is_exact(self) -> bool:
-        return self.scatter_ps < _EXACT_PS and self.matches > 5
+        return self.scatter_ps < _EXACT_PS and self.matches >= 2 * FEWEST_MATCHES
 
 
 class _Anchors:
@@ -105,17 +105,12 @@ def align(job: Job, network: Network) -> Clocks:
     ]
     clocks = Clocks(reference, np.array(wall, float), np.full(len(hosts), np.nan))
     clocks.offset_ps[reference] = clocks.uncertainty_ps[reference] = 0
-    anchors, placed = _Anchors(job, network), [reference]
+    anchors, placed = _Anchors(job, network), _place_group(clocks, network.offsets, reference)
     tried: set[tuple] = set()
-    step_ps = job.step.step_ms * 1e9 if job.step else _WALL_CLOCK_TRUST_PS
+    step_ps = job.step.step_ms * 1e9 if job.step else WALL_CLOCK_ERROR_PS
     # Going out from the reference and back again reaches hosts that know only their neighbours.
     outward = sorted(hosts, key=lambda host: abs(host - reference))
     for host in (*outward, *outward[::-1], *outward):
-        for other in () if clocks.aligned(host) else _placed_peers(network, clocks, host):
-            if (host, other) not in tried and not clocks.aligned(host):
-                tried.add((host, other))
-                known = wall[host] - clocks.offset_ps[other]
-                placed += [host] * _place_by_transfers(network, clocks, host, other, known)
         for other, kind, floor_ps in () if clocks.aligned(host) else anchors.routes(host, placed):
             if (host, other, kind) in tried:
                 continue
@@ -129,31 +124,24 @@ def align(job: Job, network: Network) -> Clocks:
                 clocks.uncertainty_ps[host] = np.hypot(
                     clocks.uncertainty_ps[other], fit.scatter_ps + floor_ps
                 )
-                placed.append(host)
+                placed += _place_group(clocks, network.offsets, host)
                 break
     return clocks
 
 
-def _placed_peers(network: Network, clocks: Clocks, host: int) -> list[int]:
-    """Of the aligned hosts that send to this one, the two whose offsets are the most certain."""
-    peers = arrays.distinct(network.received[host]["peer"]).tolist()
-    placed = [peer for peer in peers if peer < len(network.received) and clocks.aligned(peer)]
-    return sorted(placed, key=lambda peer: clocks.uncertainty_ps[peer])[:2]
-
-
-def _place_by_transfers(
-    network: Network, clocks: Clocks, host: int, other: int, wall_ps: float
-) -> bool:
-    # One device of each is enough, and the first devices of two hosts are usually peers.
-    if not len(network.devices[other]):
-        return False
-    own, theirs = (network.job.hosts[h].tables["transfers"] for h in (host, other))
-    devices = int(network.devices[host][0]), int(network.devices[other][0])
-    found = shared_transfers.offset_ps(own, theirs, devices, float(np.nan_to_num(wall_ps)))
-    if found:
-        clocks.offset_ps[host] = clocks.offset_ps[other] + found[0]
-        clocks.uncertainty_ps[host] = np.hypot(clocks.uncertainty_ps[other], found[1])
-    return bool(found)
+def _place_group(clocks: Clocks, offsets: Offsets, host: int) -> list[int]:
+    """Place the hosts that transfers relate to this one, which is placed. Returns them all."""
+    count = len(clocks.offset_ps)
+    shift_ps = offsets.shift_ps[:count] - offsets.shift_ps[host]
+    others = (
+        (offsets.group[:count] == offsets.group[host])
+        & np.isfinite(shift_ps)
+        & np.isnan(clocks.uncertainty_ps)
+    )
+    clocks.offset_ps[others] = clocks.offset_ps[host] + shift_ps[others]
+    own_ps = np.hypot(clocks.uncertainty_ps[host], offsets.uncertainty_ps[host])
+    clocks.uncertainty_ps[others] = np.hypot(own_ps, offsets.uncertainty_ps[:count][others])
+    return [host, *np.flatnonzero(others).tolist()]
 
 
 def _best_fit(
@@ -164,17 +152,17 @@ def _best_fit(
     `guesses` are the offsets that pair one step of the host with each step of the other. `wall` is
     the offset by their wall clocks, or NaN.
     """
-    if min(len(own), len(theirs)) < _FEWEST_MATCHES:
+    if min(len(own), len(theirs)) < FEWEST_MATCHES:
         return None
     timed = bool(np.isfinite(wall))
     if timed:
-        guesses = np.append(wall, guesses[np.abs(guesses - wall) < _WALL_CLOCK_TRUST_PS + step_ps])
+        guesses = np.append(wall, guesses[np.abs(guesses - wall) < WALL_CLOCK_ERROR_PS + step_ps])
     most = _GUESSES_WITH_WALL_CLOCK if timed else _GUESSES_WITHOUT
     guesses = guesses[np.argsort(np.abs(guesses - np.nan_to_num(wall)))[:most]]
     fits = [fit for guess in guesses.tolist() if (fit := _fit(own, theirs, guess, step_ps))]
     fits = [fit for fit in fits if fit.scatter_ps < min(floor_ps, _MOST_SCATTER_PS)]
     if timed:  # only an exact fit may move the wall clock by a step
-        fits = [f for f in fits if abs(f.offset_ps - wall) < _WALL_CLOCK_TRUST_PS]
+        fits = [f for f in fits if abs(f.offset_ps - wall) < WALL_CLOCK_ERROR_PS]
         fits = [f for f in fits if f.is_exact or abs(f.offset_ps - wall) < step_ps / 2]
     # Any guess fits well where the captures barely overlap, so drop those that match few moments.
     rivals = [fit for fit in fits if 2 * fit.matches >= max(f.matches for f in fits)]
@@ -199,10 +187,10 @@ def _fit(own: Array, theirs: Array, offset_ps: float, step_ps: float) -> _Fit | 
         # Only the time in which both hosts were capturing can have matches.
         shared = (moved % _KEY_NS >= first_ns) & (moved % _KEY_NS <= last_ns)
         gap = np.sort(gap[shared & (np.abs(gap) < step_ps / 2)])
-        if len(gap) < _FEWEST_MATCHES:
+        if len(gap) < FEWEST_MATCHES:
             return None
         # Use the three fifths that agree best. An op that stalled on only one host is an outlier.
-        most = max(len(gap) * 3 // 5, _FEWEST_MATCHES) - 1
+        most = max(len(gap) * 3 // 5, FEWEST_MATCHES) - 1
         first = int(np.argmin(gap[most:] - gap[: len(gap) - most]))
         offset_ps += float(gap[first + most // 2])
     return _Fit(offset_ps, float(gap[first + most] - gap[first]), len(gap))

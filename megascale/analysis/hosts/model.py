@@ -13,7 +13,7 @@ from megascale._common.arrays import Array
 
 ALIKE = 1.5  # delays within this factor of each other may have one cause
 _PAUSE_BY_CHANCE = 1e-4  # a time that noise would give less often than this is a pause
-_OWN_QUANTILE = 0.25  # trouble only adds time, so this is a unit's level even if it often pauses
+OWN_QUANTILE = 0.25  # trouble only adds time, so this is a unit's level even if it often pauses
 _QUARTILE_OF_NOISE = 0.319  # a quarter of normal noise lies within this many standard deviations
 
 
@@ -54,7 +54,7 @@ class Scores(Struct, frozen=True):
 
 def fit(times: Array) -> Levels:
     """`times` is [unit, step], with NaN where a unit lacks the step."""
-    start = times - low_quantile(times, _OWN_QUANTILE)[:, None]
+    start = times - low_quantile(times, OWN_QUANTILE)[:, None]
     is_usual, noise, freedom = _without_pauses(start)
     level, is_pause = _mean(times, is_usual), ~is_usual & (start > 0)
     residuals = np.subtract(times, level[:, None], out=start)  # a large job's table is 100 MB
@@ -73,12 +73,14 @@ def fit(times: Array) -> Levels:
 def step_pauses(levels: Levels, seen: Array) -> Array:
     """For each step, the pause that most units had in it. `seen` says which units have the step."""
     most_had = low_quantile(np.where(seen, levels.pauses, np.nan).T, 0.5)
-    return np.where(seen.sum(axis=0) > 1, most_had, 0)
+    alike = (levels.pauses > most_had / ALIKE) & (levels.pauses < most_had * ALIKE)
+    is_shared = (seen.sum(axis=0) > 1) & (2 * alike.sum(axis=0) >= seen.sum(axis=0))
+    return np.where(is_shared, most_had, 0)
 
 
 def least_pause(times: Array) -> float:
     """The shortest delay that the noise of these times does not explain."""
-    _, noise, freedom = _without_pauses(times - low_quantile(times, _OWN_QUANTILE)[:, None])
+    _, noise, freedom = _without_pauses(times - low_quantile(times, OWN_QUANTILE)[:, None])
     return beyond_chance(freedom, _PAUSE_BY_CHANCE) * noise if freedom else 0
 
 

@@ -50,15 +50,17 @@ def split_pauses(
     shared = ALIKE * step_pauses > every_ms
     own_ms, left_ms, found = every_ms * ~shared, every_ms * regular, []
     # Each host that stands out is judged among those left, so work on lists and not on the tables.
-    hosts, steps_of = np.nonzero(own_ms)
-    lengths_ms = own_ms[hosts, steps_of]
+    hosts, steps_of = np.nonzero(every_ms)
+    lengths_ms = every_ms[hosts, steps_of]
     witnesses, hosts_left = seen.sum(axis=0), int(seen.any(axis=1).sum())
     for host in np.argsort(-(own_ms * regular).sum(axis=1)).tolist():
         lengths = np.sort(own_ms[host] * regular[host])
         if not lengths.any() or hosts_left < 2:
             break
         typical_ms = lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)]  # by time lost
-        telling = ALIKE * step_pauses < typical_ms
+        # A pause of the whole job may hide the host's own, unless the host was spared.
+        is_spared = seen[host] & (every_ms[host] < typical_ms / ALIKE)
+        telling = (ALIKE * step_pauses < typical_ms) | is_spared
         alike = np.flatnonzero(lengths_ms > typical_ms / ALIKE)
         counts = np.bincount(hosts[alike[telling[steps_of[alike]]]], minlength=len(seen))
         numbers = np.flatnonzero(seen[host] & telling)

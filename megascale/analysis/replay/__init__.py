@@ -1,8 +1,9 @@
 """Predict the step under a change, by running a sample of the recorded steps again.
 
-Each host's own work takes as long as it did, and so does each transfer's share of its link. Only
-the waits are worked out afresh. Every time comes from the capture, so nothing has to be fitted.
+Each device's own work and each copy take as long as they did. Each transfer keeps its bytes, its
+share of the links and any delay. Only the waits are worked out afresh.
 
-`sampling` chooses hosts and steps. `recording` and `exchanges` read their times into a `Record`.
-`changes` puts other times in their place, `run` plays a record, and `whatif` compares two plays.
+`sampling` chooses hosts and steps. `recording` reads their times into a `Record`, through
+`stretches`, `pieces`, `stages`, `shares` and `exchanges`. `changes` puts other times in their
+place, `run` plays a record, and `whatif` compares two plays.
 """

@@ -1,106 +1,69 @@
-"""Divide each occurrence's time, from its send to its recv-done, into the stages of a record.
+"""Read what each host did for each occurrence, from its send to its recv-done.
 
-Every array has a row for each host and a column for each occurrence. NaN is not recorded.
+`times` has a row for each device, with the columns of `stretches.read_device`.
 """
 
 import numpy as np
 
-from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
-from megascale._native.pairing import STALLED_PS
-from megascale.analysis.replay import link
-
-_MOMENTS = (
-    *("start", "staged", "wait", "end"),
-    *("copied", "peer_sent", "arrived", "reduced", "returned"),
-)
+from megascale.analysis.job import Job
+from megascale.analysis.replay.record import Exchanges, Stretches
+from megascale.analysis.replay.stages import Stages
 
 
-def stages(times: Columns, shift_ps: Array, doubt_ps: float, wire_ps: Array) -> Columns:
-    """`times` has the columns of `occurrences` and `waits`, and each occurrence's `step`.
-
-    `shift_ps` puts hosts on one clock, to within `doubt_ps`. `wire_ps` is what each occurrence's
-    bytes need at the usual rate, and 0 if they are too few to hold a link.
-    """
-    at = {n: np.where(times[f"{n}_ps"] < 0, np.nan, times[f"{n}_ps"] + shift_ps) for n in _MOMENTS}
-    chunks = np.maximum(times["chunks"], 1)
-    copied = np.clip(
-        np.where(np.isnan(at["copied"]), at["staged"], at["copied"]), at["start"], at["end"]
+def read_exchanges(
+    job: Job, times: Columns, stretches: Stretches, stages: Stages, together: Array
+) -> Exchanges:
+    code = times["collective"][0]
+    copied_ps = np.where(times["copied_ps"] < 0, times["staged_ps"], times["copied_ps"])
+    copied_ps = np.clip(copied_ps, times["start_ps"], times["end_ps"])
+    turn_ps = copied_ps - _turns_ps(times, copied_ps)
+    # Copies that ran side by side took only what each added to the one before.
+    most_ps = np.where(times["is_copied_sure"], turn_ps, np.inf)
+    copy_out_ps = np.where(
+        times["copy_out_ps"] < 0, turn_ps, np.minimum(times["copy_out_ps"], most_ps)
     )
-    head_start = np.clip(times["copy_out_ps"], 0, copied - at["start"]) * (1 - 1 / chunks)
-    ready = copied - head_start
-    done, back = _after_the_wire(times, at)
 
-    # Who waits for whom is not recorded. So a transfer waits for every host that it came after.
-    began = np.fmin(at["peer_sent"] + head_start.max(axis=0), done) + doubt_ps
-    began = done if np.isnan(doubt_ps) else np.maximum(began, np.minimum(ready, done))
-    awaited = np.maximum((ready <= began[:, None]).sum(axis=1), 1)
-    all_ready = np.take_along_axis(np.sort(ready, axis=0), awaited - 1, axis=0)
-    start = np.where(np.isnan(at["peer_sent"]), all_ready, np.maximum(ready, at["peer_sent"]))
-    start = np.minimum(start, done)
-
-    # A recv-done that did not wait, with no record beside it, shows only that its data had come.
-    unseen = np.isnan(at["arrived"]) & (at["end"] - at["wait"] <= STALLED_PS)
-    work = _work_ps(start, done, unseen, wire_ps, times["step"][0])
-    # A wire that kept up with the copy off the chip was idle for some of its time.
-    work = np.where(head_start > (done - start) / 2, np.minimum(work, wire_ps), work)
-    latency = _least(np.where((wire_ps == 0) & ~unseen, done - start, np.nan))
-
-    # What chunks don't explain of the time after the wire is a queue of copies, or else a delay.
-    copy_back = back["copy_back_ps"]
-    expected = np.maximum(done + copy_back / chunks, start + (done - start) / chunks + copy_back)
-    extra = np.maximum(back.pop("finished") - expected, 0)
-    queued = np.clip(times["queued_ps"], 0, extra)
-    return back | {
-        "chunks": chunks,
-        "copy_out_ps": copied - at["start"],
-        "head_start_ps": head_start,
-        "ready_order": np.argsort(ready, axis=0),
-        "awaited": awaited,
-        "peer_ps": np.zeros(start.shape) + _least(start - all_ready),
-        "work_ps": work,
-        "delay_ps": extra - queued + latency,
-        "queued_ps": queued,
-    }
-
-
-def _after_the_wire(times: Columns, at: Columns) -> tuple[Array, Columns]:
-    """When the wire was done; the copy back; and when that would have `finished` with no `recv`."""
-    wait, end, arrived, returned = (at[name] for name in ("wait", "end", "arrived", "returned"))
-    copy_back, queued = (np.maximum(times[name], 0.0) for name in ("copy_back_ps", "queued_ps"))
-    # A reduction needs the device's own data too.
-    arrived = np.where(
-        at["copied"] > arrived, np.fmin(at["copied"], np.fmax(at["reduced"], arrived)), arrived
+    recorded_ps = [times[f"{name}_ps"] for name in ("wait", "arrived", "reduced", "returned")]
+    rest_ps = np.maximum(times["end_ps"] - np.max([copied_ps, *recorded_ps], axis=0), 0)
+    # With no record, the rest is the time of the transfers that the collective's size implies.
+    is_implied = (times["arrived_ps"] < 0) & np.isfinite(job.traffic.link_bytes[code])
+    return Exchanges(
+        together=together,
+        collective=code,
+        send=times["send"][0],
+        recv_done=times["recv_done"][0],
+        chunks=stages.chunks,
+        rounds=stages.rounds,
+        needs_own_data=np.array([not c.is_one_to_one for c in job.collectives], bool)[code],
+        setup_ps=np.maximum(turn_ps - copy_out_ps, 0),
+        copy_out_ps=copy_out_ps,
+        reduce_ps=np.maximum(times["reducing_ps"], 0),
+        copy_back_ps=np.maximum(times["copy_back_ps"], 0),
+        delay_ps=rest_ps * ~is_implied,
+        after_recv=times["after_recv"],
+        after_recv_ps=times["after_recv_ps"],
+        after_send_done=times["after_send_done"],
+        after_send_done_ps=_own_work_after_send_done_ps(times, stretches),
     )
-    reduce = np.fmax(at["reduced"] - arrived, 0)
-    is_timed, back_from = ~np.isnan(returned), returned - copy_back - reduce
-    # The copy back also waits for the core's `recv`, which may come long after the data.
-    by_recv = (arrived + STALLED_PS < back_from) & (back_from < wait + STALLED_PS)
-    by_recv = np.where(is_timed, by_recv, arrived < wait)
-    # A copy back that is not recorded takes what the quickest host needed after its data came.
-    tail = np.where(is_timed, reduce, _least(np.where(by_recv, np.nan, end - arrived)))
-    finished = np.where(end - wait > STALLED_PS, end, np.fmin(returned, wait))
-    done = np.where(by_recv, arrived, np.fmax(arrived, finished - copy_back - tail - queued))
-    return done, {
-        "finished": np.where(by_recv, done + tail + copy_back, finished),
-        "copy_back_ps": copy_back,
-        "recv_done_ps": np.where(is_timed, end - wait, _least(end - wait)) * by_recv,
-    }
 
 
-def _work_ps(start: Array, done: Array, unseen: Array, wire_ps: Array, step: Array) -> Array:
-    work = np.zeros(start.shape)
-    for rows in arrays.groups(step).values():
-        rows = rows[wire_ps[rows] > 0]
-        for host, (first, last) in enumerate(zip(start[:, rows], done[:, rows], strict=True)):
-            if unseen[host, rows].any():
-                usual = np.minimum(last, link.ends_ps(first, wire_ps[rows]))
-                last = np.where(unseen[host, rows], usual, last)
-            work[host, rows] = link.work_ps(first, last)
-    return work
+def _turns_ps(times: Columns, copied_ps: Array) -> Array:
+    """When each copy off the chip could begin, as a device makes one at a time."""
+    turns_ps = times["start_ps"].copy()
+    ended_ps = np.maximum.accumulate(copied_ps + times["moved_ps"], axis=1)
+    turns_ps[:, 1:] = np.maximum(turns_ps[:, 1:], ended_ps[:, :-1] - times["moved_ps"][:, 1:])
+    return np.minimum(turns_ps, copied_ps)
 
 
-def _least(times_ps: Array) -> Array:
-    """For each occurrence, the least time of any host: the others' may hold a wait for that one."""
-    least_ps: Array = np.maximum(np.nan_to_num(np.fmin.reduce(times_ps)), 0)
-    return least_ps
+def _own_work_after_send_done_ps(times: Columns, stretches: Stretches) -> Array:
+    """From each send-done until the next event, less the device's waits in between."""
+    after = times["after_send_done"]
+    waits_ps = np.take_along_axis(times["in_slice_ps"] - stretches.in_slice_ps, after, axis=1)
+    for device, stalls_ps in enumerate(times["send_done_ps"]):
+        order = np.lexsort((times["staged_ps"][device], after[device]))
+        so_far_ps, stretch = np.cumsum(stalls_ps[order]), after[device, order]
+        last = np.searchsorted(stretch, stretch, "right") - 1
+        waits_ps[device, order] += so_far_ps[last] - so_far_ps
+    own_ps: Array = np.maximum(times["after_send_done_ps"] - waits_ps, 0)
+    return own_ps

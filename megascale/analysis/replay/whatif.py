@@ -30,27 +30,24 @@ class Replayer(Struct, dict=True):
     @cached_property
     def recording(self) -> Recording | None:
         """None when the capture has no whole step."""
-        job, slow = self.job, {host for link in self.links.suspects for host in link.hosts}
-        suspects = [(found.host, core) for found in self.stragglers for core in found.cores]
-        suspects += [core for core in job.stepping_cores if core[0] in slow]
-        if not (sample := sampling.choose(job, self.clocks, suspects)):
-            return None
-        untraced = [found.host for found in self.stragglers if found.cause == "untraced_chip"]
-        return record_sample(
-            job, self.network, self.clocks, sample, self.links.usual_gbps, untraced
-        )
+        suspects = {found.host for found in self.stragglers}
+        suspects |= {host for link in self.links.suspects for host in link.hosts}
+        sample = sampling.choose(self.job, self.clocks, suspects)
+        return record_sample(self.network, self.links, sample) if sample else None
 
     @property
     def send_order(self) -> list[int]:
         """The collectives, in the order in which a step sends them."""
-        return (
-            list(dict.fromkeys(self.recording.record.collective.tolist())) if self.recording else []
-        )
+        if not self.recording:
+            return []
+        return list(dict.fromkeys(self.recording.record.exchanges.collective.tolist()))
 
     @property
     def lead_core(self) -> Core | None:
         """The core that the others wait for. None if no step holds a DCN collective."""
-        return self.recording.cores[0] if self.recording and self.send_order else None
+        if not self.recording or not self.send_order:
+            return None
+        return int(self.recording.record.hosts[0]), int(self.recording.record.cores[0])
 
     @property
     def gbps(self) -> float | None:
@@ -60,8 +57,11 @@ class Replayer(Struct, dict=True):
     def step_ms(self, change: Change) -> float | None:
         if not self.job.step or not self.recording:
             return None
-        before_ms, after_ms = (self._play_ms(self.recording, c) for c in (Change(), change))
-        return self.job.step.step_ms * after_ms / before_ms
+        # Two plays share the errors of the network's model. A play with no network has none.
+        before_ms = self.recording.step_ps / 1e9
+        if not change.no_dcn and not change.perfect_overlap:
+            before_ms = self._play_ms(self.recording, Change())
+        return self.job.step.step_ms * self._play_ms(self.recording, change) / before_ms
 
     def gain_ms(self, change: Change) -> float | None:
         predicted = self.step_ms(change)
@@ -83,7 +83,9 @@ class Replayer(Struct, dict=True):
     def _play_ms(self, recording: Recording, change: Change) -> float:
         key = repr(replace(change, bandwidth=float(change.bandwidth)))
         if key not in self._played:
-            record = changes.changed(recording, change, self.links.suspects)
-            play = run.overlapped_step_ps if change.perfect_overlap else run.step_ps
-            self._played[key] = play(record) / 1e9
+            record = changes.changed(recording.record, change)
+            if change.perfect_overlap:
+                self._played[key] = run.overlapped_step_ps(record) / 1e9
+            else:
+                self._played[key] = run.step_ps(record, not change.no_dcn) / 1e9
         return self._played[key]

@@ -12,7 +12,7 @@ from megascale.analysis.steps.rare_delays import Delays, Rows
 from megascale.model.results.steps import Interruption
 from megascale.model.summary import HostSummary
 
-_CLOCK_ERROR_PS = 50 * 10**9  # how far hosts' wall clocks may differ
+WALL_CLOCK_ERROR_PS = 50 * 10**9  # how far hosts' wall clocks may differ
 
 
 def find_interruptions(
@@ -76,7 +76,7 @@ class _Moments:
         rows = rows[np.argsort(self._began_ps(rows))]
         began_ps = self._began_ps(rows)
         ended_ps = began_ps + np.maximum(self.host_ps[rows], 0) + self.module_ps[rows]
-        reach_ps = np.maximum.accumulate(ended_ps) + max(self.usual_ps, _CLOCK_ERROR_PS)
+        reach_ps = np.maximum.accumulate(ended_ps) + max(self.usual_ps, WALL_CLOCK_ERROR_PS)
         return np.split(rows, np.flatnonzero(began_ps[1:] > reach_ps[:-1]) + 1)
 
     def split(self, rows: Array) -> tuple[Array, Array]:

@@ -35,8 +35,9 @@ class Delays:
     def rare(self) -> Rows:
         """The steps that have a one-off delay, on the cores that have any."""
         rare: Rows = {}
-        for group in (*self._groups("module_ps"), *self._groups("host_ps")):
-            if not self._recurs(group) and self._has_a_cause(group):
+        groups = ((name, each) for name in ("module_ps", "host_ps") for each in self._groups(name))
+        for name, group in groups:
+            if not self._recurs(group, name) and self._has_a_cause(group):
                 for core, rows in group.items():
                     rare[core] = arrays.distinct(np.append(rare.get(core, rows), rows))
         return rare
@@ -81,10 +82,10 @@ class Delays:
             times[row, : len(own)] = own
         return model.least_pause(times)
 
-    def _recurs(self, group: Rows) -> bool:
+    def _recurs(self, group: Rows, name: str) -> bool:
         """Whether, on some core, these delays come back every few steps."""
         for core, rows in group.items():
-            numbers = self._steps[core]["step"]
+            numbers, delays_ps = self._steps[core]["step"], self._steps[core][name]
             long = numbers[rows]
             # Delays in a row are one event, such as a checkpoint that is saved in stages, unless
             # they are much of the capture.
@@ -92,8 +93,10 @@ class Delays:
                 return True
             starts = long[np.diff(long, prepend=-3) > 1]
             if len(starts) > 1 and (period := arrays.median(np.diff(starts))) <= LONGEST_CYCLE:
-                # Two events recur if the capture is too short to hold a third.
-                outside = max(starts[0], numbers[-1] - starts[-1])
-                if len(starts) > 2 or outside < period:
+                # Two events recur if no third could show: it was due outside the capture, or in a
+                # step with a longer delay, such as a checkpoint.
+                due = (numbers == starts[0] - period) | (numbers == starts[-1] + period)
+                is_hidden = delays_ps[due & (numbers >= 0)] > delays_ps[rows].max()
+                if len(starts) > 2 or is_hidden.all():
                     return True
         return False

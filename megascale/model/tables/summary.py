@@ -67,6 +67,7 @@ _TABLES = {
     "occurrences": [
         *(_CORE, _COLLECTIVE, _START),
         integer("staged_ps", "The earliest that the data can have left the chip."),
+        integer("posted_ps", "The start of `recv`, or of `send` if that came later."),
         integer("wait_ps", "The start of `recv-done`."),
         _END,
         integer("stall_ps", "Time inside its own four ops."),
@@ -78,7 +79,6 @@ _TABLES = {
     "waits": [
         *(integer(f"{part}_ps", "This part of its stall.") for part in WAIT_PARTS[:-1]),
         integer("chunks", "How many pieces followed each other through its stages."),
-        integer("queued_ps", "How long its copy back waited for the core's other copies."),
         # The rest are -1 where they are not recorded.
         integer("copied_ps", "When the data had left the chip."),
         integer("peer_sent_ps", "When the last peer began to send."),
@@ -87,6 +87,7 @@ _TABLES = {
         integer("reduced_ps", "When the host's last reduction ended."),
         integer("returned_ps", "When the result was back on the chip."),
         integer("copy_out_ps", "How long the copy off the chip took."),
+        integer("reducing_ps", "How long the host's reductions took."),
         integer("copy_back_ps", "How long the copy back took."),
     ],
     # A row for each transfer in the host's own record.
@@ -97,6 +98,8 @@ _TABLES = {
         flag("outgoing", "Whether this host sent it."),
         *(_START, _END, integer("bytes", "Its size.")),
         integer("fanout", "How many peers shared the action, and so its one duration.", bits=32),
+        integer("occurrence", "The row of `occurrences` that it is part of, or -1.", bits=32),
+        integer("number", "How many of that one's transfers ended earlier on its route.", bits=32),
         integer("clock_offset_ps", "The part of its length that is two clocks' offset."),
     ],
     # A row for each gap between runs, and each thing that the host did in it. Cores' gaps that

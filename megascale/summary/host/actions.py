@@ -46,8 +46,11 @@ def graph_kinds(names: Values) -> Array:
     return kinds
 
 
-def owners(graph_keys: Values, labels: dict[str, int]) -> tuple[Array, Array]:
-    """Each event's device id, or -1; and its rendezvous, as a place in `labels`."""
+def owners(graph_keys: Values, labels: dict[str, int]) -> tuple[Array, Array, Array]:
+    """Each event's device id, or -1; its rendezvous, as a place in `labels`; and its execution.
+
+    That is a number which the actions of one execution of a collective share.
+    """
     keys, key_of_event = graph_keys.encoded()
     stems: dict[str, int] = {}
     codes = np.array([stems.setdefault(key.partition("$")[0], len(stems)) for key in keys], int)
@@ -57,7 +60,8 @@ def owners(graph_keys: Values, labels: dict[str, int]) -> tuple[Array, Array]:
     ]
     device, rendezvous = np.array(found, np.int64).reshape(-1, 2).T
     place = codes[key_of_event]
-    return device[place], rendezvous.astype(np.int32)[place]
+    executions = np.fromiter(map(hash, keys), np.int64, len(keys))
+    return device[place], rendezvous.astype(np.int32)[place], executions[key_of_event]
 
 
 def of_graph(
@@ -81,7 +85,8 @@ def of_older_record(
 ) -> Columns:
     """Nothing documented ties these events to a collective, so `device` and `rendezvous` are -1.
 
-    An action lasts from its first event until the next that says one of its kind has finished.
+    An action lasts from its first event until one says that it has finished. Those of one kind
+    are taken to finish in the order that they began.
     """
     names = plane.metadata["name"]
     events = Events.concat(list(scan(names.matching(OLDER_EVENTS), ()))).in_order()
@@ -90,7 +95,10 @@ def of_older_record(
         begins, finishes = (names.matching(exactly(f"MegaScale: {n}"))[events.row] for n in pair)
         start_ps, end_ps = events.start_ps[begins], events.end_ps[begins]
         finished_ps = np.append(events.start_ps[finishes], 0)
-        end_ps = np.maximum(end_ps, finished_ps[np.searchsorted(finished_ps[:-1], start_ps)])
+        # Several may run at once. If there are half as many finishes, two share each.
+        turn = np.arange(len(start_ps)) // max(round(len(start_ps) / len(finished_ps)), 1)
+        own = turn + np.maximum.accumulate(np.searchsorted(finished_ps[:-1], start_ps) - turn)
+        end_ps = np.maximum(end_ps, finished_ps[np.minimum(own, len(finished_ps) - 1)])
         nobody = np.full(len(start_ps), -1)
         columns = (np.full(len(start_ps), kind), nobody, nobody, start_ps, end_ps)
         parts.append(dict(zip(COLUMNS, columns, strict=True)))

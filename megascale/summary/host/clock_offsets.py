@@ -11,7 +11,7 @@ from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
 
 BULK_BYTES = 1 << 17  # below this, a transfer's time is latency and tells nothing of the rate
-_LEAST_PS = 2 * 10**8  # two paths through a data centre can differ by this much
+PATH_PS = 2 * 10**8  # a usual path through a data centre takes this long, and two differ as much
 _MOST_FROM_BULK_PS = 10**10  # past what time servers allow: a slow link is the likelier cause
 _NEVER = np.iinfo(np.int64).max
 
@@ -22,15 +22,15 @@ def clock_offsets_ps(transfers: Columns) -> tuple[Array, Array]:
     Tiny transfers prove one, and so does a latency of 0, which is a negative one cut off. With
     only large transfers, a link that is slow in one direction would look the same.
     """
-    outgoing = transfers["outgoing"]
-    peers, peer = arrays.numbered(np.where(outgoing, transfers["destination"], transfers["source"]))
+    outgoing, peer = transfers["outgoing"], transfers["peer"]  # peers count from 0
+    peers = int(peer.max()) + 1
     # Sizes within 4% of each other count as one, or a ragged collective would have thousands.
     sizes, size = arrays.numbered(
         (16 * np.log2(np.maximum(transfers["bytes"], 1))).astype(np.int64)
     )
     took_ps = transfers["end_ps"] - transfers["start_ps"]
-    quickest_ps = np.full((2, len(peers), len(sizes)), _NEVER)
-    cell = (outgoing * len(peers) + peer) * len(sizes) + size
+    quickest_ps = np.full((2, peers, len(sizes)), _NEVER)
+    cell = (outgoing * peers + peer) * len(sizes) + size
     np.minimum.at(
         quickest_ps.reshape(-1), cell, np.where(outgoing & (took_ps == 0), _NEVER, took_ps)
     )
@@ -46,9 +46,9 @@ def clock_offsets_ps(transfers: Columns) -> tuple[Array, Array]:
     usable &= is_tiny | (np.abs(excess_ps) < _MOST_FROM_BULK_PS)
 
     smallest = usable.argmax(axis=1)
-    offset_ps = np.where(usable.any(axis=1), excess_ps[np.arange(len(peers)), smallest], 0)
+    offset_ps = np.where(usable.any(axis=1), excess_ps[np.arange(peers), smallest], 0)
     offset_ps = np.minimum(offset_ps, received_ps.min(axis=1))  # nothing arrives before it is sent
-    offset_ps[np.abs(offset_ps) < _LEAST_PS] = 0
+    offset_ps[np.abs(offset_ps) < PATH_PS] = 0
     is_proven = is_tiny[smallest] | is_cut
     # A latency of 0 says nothing of the transfer's time, so it stays unknown.
     return offset_ps[peer] * (~outgoing & (took_ps > 0)), is_proven[peer]

@@ -45,7 +45,7 @@ _Scan = Callable[[Array, Sequence[str]], Iterator[Events]]  # rows to keep, and 
 
 
 class Recorded(Struct):
-    transfers: Columns  # as in the summary, and `rendezvous` as in `actions`
+    transfers: Columns  # as in the summary, with `rendezvous`, and `execution` if it is recorded
     actions: Columns  # the copies and reductions; see actions.py
     labels: list[str]
     record: str | None  # which of the runtime's two records the transfers are from
@@ -128,7 +128,7 @@ def _from_actions(
     kinds = actions.graph_kinds(names)
     transfers, others = [], []
     for batch in scan(names.matching(actions.GRAPH_EVENTS), ACTION_STATS):
-        device, rendezvous = actions.owners(batch.stats["graph_key"], labels)
+        device, rendezvous, execution = actions.owners(batch.stats["graph_key"], labels)
         is_transfer, outgoing = on_network[batch.row], sending[batch.row]
         others.append(actions.of_graph(batch, kinds, device, rendezvous, ~is_transfer))
         event, found = _listed_transfers(
@@ -143,7 +143,7 @@ def _from_actions(
         end = batch.end_ps[event]
         found |= {"outgoing": outgoing[event], "start_ps": end - duration[event], "end_ps": end}
         found["rendezvous"] = np.where(device[event] > 0, rendezvous[event], found["label"])
-        transfers.append(found)
+        transfers.append(found | {"execution": execution[event]})
     return transfers, arrays.concat(others, actions.COLUMNS)
 
 

@@ -4,7 +4,6 @@ Each recorded action covers a span of its occurrence. An instant of stall goes t
 in `_RANKED` that covers it. docs/metrics.md has the definitions.
 """
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,6 +16,7 @@ from megascale.model.tables.schema import as_views
 from megascale.model.tables.summary import SUMMARY, WAIT_PARTS
 from megascale.summary.host.actions import OTHER, REDUCE, TO_DEVICE, TO_HOST
 from megascale.summary.host.clock_offsets import clock_offsets_ps
+from megascale.summary.host.occurrences import Occurrences
 from megascale.summary.host.transfers import Recorded
 from megascale.summary.window import Window, inside
 
@@ -44,31 +44,49 @@ def transfers_and_waits(
 ) -> dict[str, Columns]:
     """The summary's tables of these names. `planes` are the numbers of all the traced cores."""
     transfers, waits = inside(recorded.transfers, window), None
-    if arrays.rows_of(transfers):
-        offset_ps, is_proven = clock_offsets_ps(transfers)
-        transfers = transfers | {"clock_offset_ps": offset_ps * is_proven}
-        if arrays.rows_of(summary.tables["occurrences"]):
-            start_ps = np.minimum(transfers["start_ps"] + offset_ps, transfers["end_ps"])
-            waits = _waits(summary, planes, recorded, transfers | {"start_ps": start_ps})
+    if not arrays.rows_of(transfers):
+        return {name: as_views(SUMMARY[name]) for name in ("transfers", "waits")}
+    outgoing = transfers["outgoing"]
+    peers, peer = arrays.numbered(np.where(outgoing, transfers["destination"], transfers["source"]))
+    transfers = transfers | {"peer": peer, "occurrence": np.full(len(peer), -1)}
+    offset_ps, is_proven = clock_offsets_ps(transfers)
+    if arrays.rows_of(summary.tables["occurrences"]):
+        device = np.where(outgoing, transfers["source"], transfers["destination"])
+        devices = arrays.distinct(np.append(device, recorded.actions["device"]))
+        lookup = Occurrences(summary, planes, devices[devices >= 0], recorded.labels)
+        transfers["occurrence"] = lookup.of_transfers(device, transfers)
+        start_ps = np.minimum(transfers["start_ps"] + offset_ps, transfers["end_ps"])
+        waits = _waits(summary, recorded, lookup, transfers | {"start_ps": start_ps})
+        waits["last_peer"] = np.append(peers, -1)[waits["last_peer"]]
+    transfers |= {"clock_offset_ps": offset_ps * is_proven, "number": _numbers(transfers)}
     return {
         "transfers": as_views(SUMMARY["transfers"], transfers),
         "waits": as_views(SUMMARY["waits"], waits),
     }
 
 
+def _numbers(transfers: Columns) -> Array:
+    """Count each occurrence's transfers with one peer, in each direction, as they ended."""
+    route = transfers["occurrence"] * (transfers["peer"].max() + 1) + transfers["peer"]
+    route = route * 2 + transfers["outgoing"]
+    # They come nearly in order, which makes two stable sorts quicker than one by two keys.
+    order = np.argsort(transfers["end_ps"], kind="stable")
+    order = order[np.argsort(route[order], kind="stable")]
+    number = np.empty_like(order)
+    number[order] = arrays.spread(np.diff(arrays.run_starts(route[order]), append=len(order)))[1]
+    return number
+
+
 def _waits(
-    summary: HostSummary, planes: Sequence[int], recorded: Recorded, transfers: Columns
+    summary: HostSummary, recorded: Recorded, lookup: Occurrences, transfers: Columns
 ) -> Columns:
-    found, outgoing = summary.tables["occurrences"], transfers["outgoing"]
+    found, outgoing, row = (
+        summary.tables["occurrences"],
+        transfers["outgoing"],
+        transfers["occurrence"],
+    )
     every, start_ps, end_ps = np.arange(arrays.rows_of(found)), found["start_ps"], found["end_ps"]
-    device = np.where(outgoing, transfers["source"], transfers["destination"])
-    devices = arrays.distinct(np.append(device, recorded.actions["device"]))
-    lookup = Occurrences(summary, planes, devices[devices >= 0], recorded.labels)
-    # A send may outlast the recv-done, and a peer may send before this core does.
-    moment_ps = np.where(outgoing, transfers["start_ps"], transfers["end_ps"])
-    row = lookup.rows(device, transfers["rendezvous"], moment_ps)
-    placed = {"row": row, "start_ps": transfers["start_ps"], "end_ps": transfers["end_ps"]}
-    placed["peer"] = np.where(outgoing, transfers["destination"], transfers["source"])
+    placed = {"row": row} | {name: transfers[name] for name in ("peer", "start_ps", "end_ps")}
     sent = arrays.select(placed, outgoing & (row >= 0))
     received = arrays.select(placed, ~outgoing & (row >= 0))
     arrived_ps = _latest(received["row"], received["end_ps"], len(every))
@@ -100,68 +118,26 @@ def _waits(
         "still_sending": (sent["row"], sent["start_ps"], sent["end_ps"]),
         "exchange_not_over": _where(is_heard & ~_reduces(summary), arrived_ps, returned_ps),
     }
+    chunks = _chunks(summary, received["row"], first["row"])
+    like = chunks  # the older record gives an occurrence the actions of only one of its chunks
+    if recorded.record == "action_graph":
+        copies, like = np.bincount(out[0], minlength=len(every)), np.ones_like(chunks)
+        chunks = np.where(copies > 0, np.minimum(chunks, copies), chunks)
+    out_ps, reducing_ps, back_ps = (
+        np.maximum(_busy_ps(each, len(every)) * like, -1) for each in (out, actions[REDUCE], back)
+    )
     return _split(found, spans) | {
-        "chunks": _chunks(summary, received["row"], first["row"], out[0]),
-        "queued_ps": queued_ps,
+        "chunks": chunks,
         "copied_ps": copied_ps,
         "peer_sent_ps": peer_sent_ps,
         "last_peer": _last_peers(first, np.maximum(copied_ps, start_ps), peer_sent_ps),
         "arrived_ps": arrived_ps,
         "reduced_ps": _latest(actions[REDUCE][0], actions[REDUCE][2], len(every)),
         "returned_ps": returned_ps,
-        "copy_out_ps": np.where(is_staged, copied_ps - start_ps, _busy_ps(out, len(every))),
-        "copy_back_ps": _busy_ps(back, len(every)),
+        "copy_out_ps": np.where(is_staged, copied_ps - start_ps, out_ps),
+        "reducing_ps": reducing_ps,
+        "copy_back_ps": back_ps,
     }
-
-
-class Occurrences:
-    """Finds the occurrence that a recorded action belongs to."""
-
-    def __init__(
-        self, summary: HostSummary, planes: Sequence[int], devices: Array, labels: Sequence[str]
-    ):
-        found = summary.tables["occurrences"]
-        # Two modules may share a rendezvous name. Their runs never overlap.
-        names = {name: i for i, name in enumerate({c.name: 0 for c in summary.collectives})}
-        name = np.array([names[c.name] for c in summary.collectives])[found["collective"]]
-        self._name_of = np.array([_name_in(label, names) for label in labels] or [-1])
-        self._devices, self._names = devices, len(names)
-        self._core_of = np.array(cores_of_devices(summary, planes, len(devices)))
-        # One sorted number holds the core, the name and the rank of the end among all ends.
-        self._ends_ps = np.sort(found["end_ps"])
-        keys = self._keys(found["core"], name, found["end_ps"])
-        self._order = np.argsort(keys, kind="stable")
-        self._sorted = np.append(keys[self._order], _NEVER)
-
-    def _keys(self, core: Array, name: Array, time_ps: Array) -> Array:
-        stream = core.astype(np.int64) * self._names + name
-        return stream * (len(self._ends_ps) + 1) + np.searchsorted(self._ends_ps, time_ps)
-
-    def rows(self, device: Array, rendezvous: Array, time_ps: Array) -> Array:
-        """The first occurrence of that device and rendezvous to end after each time, or -1."""
-        core, name = (
-            self._core_of[np.searchsorted(self._devices, device)],
-            self._name_of[rendezvous],
-        )
-        keys, span = self._keys(core, name, time_ps), len(self._ends_ps) + 1
-        place = np.searchsorted(self._sorted, keys)
-        matches = (self._sorted[place] // span == keys // span) & (core >= 0) & (name >= 0)
-        return np.where(matches, np.append(self._order, -1)[place], -1)
-
-
-def cores_of_devices(summary: HostSummary, planes: Sequence[int], count: int) -> list[int]:
-    """The core of each of `count` sorted device ids, or -1. As in XProf, they pair in order."""
-    cores = arrays.distinct(summary.tables["totals"]["core"]).tolist()
-    if len(cores) != count:
-        is_two_a_chip = summary.has_megacore and len(planes) == 2 * count
-        cores = list(planes[::2] if is_two_a_chip else planes)
-    return (cores + [-1] * count)[:count]
-
-
-def _name_in(label: str, names: dict[str, int]) -> int:
-    """A label is a rendezvous name, and perhaps a suffix such as `_ag_0_sr_0_1`."""
-    ends = [len(label), *(mark.start() for mark in re.finditer(r"[\W_]", label[:1000]))]
-    return next((names[label[:end]] for end in sorted(ends)[::-1] if label[:end] in names), -1)
 
 
 def _first_from_each_peer(received: Columns, sent: Columns) -> Columns:
@@ -169,16 +145,15 @@ def _first_from_each_peer(received: Columns, sent: Columns) -> Columns:
 
     A peer is due once this device has begun to send to it, as it may belong to a later round.
     """
-    peers = arrays.distinct(np.append(received["peer"], sent["peer"]))
-    keys = received["row"] * len(peers) + np.searchsorted(peers, received["peer"])
-    pairs, pair = arrays.numbered(keys)
+    peers = max(received["peer"].max(initial=0), sent["peer"].max(initial=0)) + 1
+    pairs, pair = arrays.numbered(received["row"] * peers + received["peer"])
     start_ps = _earliest(pair, received["start_ps"], len(pairs))
-    own = sent["row"] * len(peers) + np.searchsorted(peers, sent["peer"])
+    own = sent["row"] * peers + sent["peer"]
     place = np.searchsorted(pairs, own)
     mutual = np.append(pairs, -1)[place] == own
     due_ps = _earliest(place[mutual], sent["start_ps"][mutual], len(pairs))
-    row, peer = np.divmod(pairs, max(len(peers), 1))
-    return {"row": row, "peer": peers[peer], "start_ps": start_ps, "due_ps": due_ps}
+    row, peer = np.divmod(pairs, peers)
+    return {"row": row, "peer": peer, "start_ps": start_ps, "due_ps": due_ps}
 
 
 def _queued_ps(cores: Array, copies: Spans, ready_ps: Array, turn_ps: Array) -> Array:
@@ -191,15 +166,13 @@ def _queued_ps(cores: Array, copies: Spans, ready_ps: Array, turn_ps: Array) -> 
     return queued_ps
 
 
-def _chunks(summary: HostSummary, receives: Array, peers: Array, copies: Array) -> Array:
+def _chunks(summary: HostSummary, receives: Array, peers: Array) -> Array:
     """Each argument has an occurrence's row once for each of those that it has."""
     code = summary.tables["occurrences"]["collective"]
-    receives, peers, copies = (
-        np.bincount(rows, minlength=len(code)) for rows in (receives, peers, copies)
-    )
+    receives, peers = (np.bincount(rows, minlength=len(code)) for rows in (receives, peers))
     rounds = np.array([1 + (c.kind == "ALL_REDUCE") for c in summary.collectives])[code]
-    chunks = receives // np.maximum(peers * rounds, 1)
-    return np.maximum(np.where(copies > 0, np.minimum(chunks, copies), chunks), 1)
+    chunks: Array = np.maximum(receives // np.maximum(peers * rounds, 1), 1)
+    return chunks
 
 
 def _last_peers(first: Columns, ready_ps: Array, peer_sent_ps: Array) -> Array:

@@ -1,0 +1,72 @@
+"""What the transfers of several hosts show together. All timing is simulated."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import megascale
+import simulator as sim
+from tests.diagnose.test_causes import EXPERTS, NO_TINY_TRANSFERS, analyzed
+
+JOBS = pytest.mark.parametrize("job", [EXPERTS, NO_TINY_TRANSFERS], ids=["tiny", "no_tiny"])
+
+
+@JOBS
+@pytest.mark.parametrize("has_offset", [False, True])
+def test_hosts_are_aligned_though_their_clocks_are_further_apart_than_two_chunks(
+    tmp_path, job, has_offset
+):
+    truth, result = analyzed(
+        tmp_path, job, clock_error_ms=9, latency_has_offset=has_offset, chunk_bytes=2 << 20
+    )
+    clocks, starts_ms = result._measured.clocks, list(truth.capture_starts_ms.values())
+    shifts_ms = np.array([clocks.shift_ps(host) for host in range(4)]) / 1e9
+    assert shifts_ms - shifts_ms[0] == approx(np.array(starts_ms) - starts_ms[0], abs=0.1)
+
+
+@JOBS
+def test_a_latency_that_an_offset_cut_to_zero_is_read_from_its_send(tmp_path, job):
+    def mean_ms(has_offset):
+        result = analyzed(tmp_path, job, clock_error_ms=40, latency_has_offset=has_offset)[1]
+        recorded = [host.tables["transfers"] for host in result._measured.job.hosts]
+        assert any((t["end_ps"] == t["start_ps"]).any() for t in recorded) == has_offset
+        received = result._measured.network.received
+        return [(t["end_ps"] - t["start_ps"])[t["bytes"] >= 1 << 20].mean() / 1e9 for t in received]
+
+    assert mean_ms(has_offset=True) == approx(mean_ms(has_offset=False), rel=0.05)
+
+
+def together(result):
+    return len(set(result._measured.replayer.recording.record.exchanges.together.tolist()))
+
+
+def test_a_runtime_that_sends_at_once_holds_no_device_for_another(tmp_path):
+    job = replace(EXPERTS, faults=(sim.LateLaunch(1, 12),))
+    assert together(analyzed(tmp_path, job)[1]) == 16
+
+
+def test_a_runtime_that_waits_for_the_receiver_is_told_from_that(shared):
+    result = megascale.analyze(shared / "waits/slow_chip_on_a_full_link")
+    assert together(result) < len(result._measured.replayer.recording.record.hosts)
+
+
+def test_times_that_are_mostly_unknown_give_no_rate_for_the_replay(tmp_path):
+    """The older record has no sends, and nothing tiny shows these clocks' offsets."""
+    job = replace(NO_TINY_TRANSFERS, host_records="older", clock_error_ms=5)
+    truth, result = analyzed(tmp_path, job)
+    assert "slow_link" in result.verdict.untested
+    doubled_ms = result.whatif(bandwidth=2).predicted_step_ms
+    assert doubled_ms == approx(truth.step_ms_with_double_bandwidth, rel=0.03)
+
+
+def test_what_a_missing_host_was_sent_still_loads_the_senders_link(tmp_path):
+    """Without that load, half of each slow transfer would look like a delay off the link."""
+    job = replace(EXPERTS, slices=3, faults=(sim.SlowLink(1, 0.3),), tail_share=0)
+    sent = analyzed(tmp_path, job, [0, 1])[1]._measured.replayer.recording.record.transfers
+    assert sent.delay_ps[(sent.host == 1) & (sent.bytes > 1 << 20)].mean() < 3e9
+
+
+def test_devices_that_were_never_out_of_step_do_not_drift_apart_in_the_replay(shared):
+    assert megascale.analyze(shared / "captures/slow_network")._measured.replayer.misfit < 0.02
