@@ -4,7 +4,6 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
 from megascale.analysis.dcn.network import BULK_BYTES, Network
 from megascale.analysis.dcn.slow_hosts import SlowLinks
@@ -13,7 +12,7 @@ from megascale.analysis.replay.exchanges import read_exchanges
 from megascale.analysis.replay.pieces import list_pieces
 from megascale.analysis.replay.record import Record, Transfers
 from megascale.analysis.replay.sampling import Sample
-from megascale.analysis.replay.shares import USUAL, shares_and_delays
+from megascale.analysis.replay.shares import shares_and_delays
 from megascale.analysis.replay.stretches import join_stretches, read_device
 from megascale.model import topology
 
@@ -44,7 +43,7 @@ def record_sample(network: Network, links: SlowLinks, sample: Sample) -> Recordi
     for slow in links.suspects:
         ratios[slow.hosts] = slow.ratio
     gbps = ratios * (links.usual_gbps or np.nan)
-    fared = _as_recorded(network, gbps, hosts[pieces["receiver"]], pieces["row"])
+    fared = shares_and_delays(network, gbps, hosts[pieces["receiver"]], pieces["row"])
     transfers = Transfers(
         **{name: pieces[name] for name in ("sender", "receiver", "occurrence", "host")},
         stage=found.stage,
@@ -65,18 +64,6 @@ def record_sample(network: Network, links: SlowLinks, sample: Sample) -> Recordi
 
 def _is_like(one: Columns, other: Columns) -> bool:
     return all(np.array_equal(one[name], other[name]) for name in ("match", "send", "recv_done"))
-
-
-def _as_recorded(network: Network, gbps: Array, hosts: Array, rows: Array) -> Columns:
-    """How these hosts' rows of `transfers` fared. One with no time fared as usual."""
-    found = {name: np.full(len(rows), usual) for name, usual in USUAL.items()}
-    if len(rows) and np.isfinite(gbps).all():
-        for host, columns in shares_and_delays(network, arrays.distinct(hosts), gbps).items():
-            own = np.flatnonzero(hosts == host)
-            place = arrays.lookup(network.received[host]["row"], rows[own])
-            for name, values in columns.items():
-                found[name][own] = np.append(values, USUAL[name])[place]
-    return found
 
 
 def _fitted_gbps(record: Record, ratios: Array, step_ps: float, line_gbps: float) -> float:
