@@ -145,3 +145,10 @@ def test_the_copies_of_dropped_steps_are_not_added_to_the_next(tmp_path):
     scores = analyzed(tmp_path, job)[1].tables["host_scores"].to_pandas()
     own_ms = scores.query("measure == 'copies'").own_ms
     assert len(own_ms) == 4 and own_ms.max() < 1.15 * own_ms.min()
+
+
+def test_perfect_overlap_is_no_slower_where_devices_do_not_wait_for_each_other(tmp_path):
+    """With no ICI collective, only a slow chip's twins keep its pace."""
+    job = sim.Job(sim.Synthetic(1, 24, fusion_cycles=4_000_000), 2, faults=(sim.SlowChip(0, 1.6),))
+    result = analyzed(tmp_path, job)[1]
+    assert result.whatif(perfect_overlap=True).predicted_step_ms == approx(result.step.step_ms)

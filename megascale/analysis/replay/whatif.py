@@ -58,10 +58,15 @@ class Replayer(Struct, dict=True):
         if not self.job.step or not self.recording:
             return None
         # Two plays share the errors of the network's model. A play with no network has none.
+        after_ms = self._play_ms(self.recording, replace(change, perfect_overlap=False))
         before_ms = self.recording.step_ps / 1e9
-        if not change.no_dcn and not change.perfect_overlap:
+        if not change.no_dcn:
             before_ms = self._play_ms(self.recording, Change())
-        return self.job.step.step_ms * self._play_ms(self.recording, change) / before_ms
+        factor = after_ms / before_ms
+        if change.perfect_overlap:  # which is never worse than the schedule that ran
+            overlapped_ps = run.overlapped_step_ps(changes.changed(self.recording.record, change))
+            factor = min(factor, overlapped_ps / self.recording.step_ps)
+        return self.job.step.step_ms * factor
 
     def gain_ms(self, change: Change) -> float | None:
         predicted = self.step_ms(change)
@@ -84,8 +89,5 @@ class Replayer(Struct, dict=True):
         key = repr(replace(change, bandwidth=float(change.bandwidth)))
         if key not in self._played:
             record = changes.changed(recording.record, change)
-            if change.perfect_overlap:
-                self._played[key] = run.overlapped_step_ps(record) / 1e9
-            else:
-                self._played[key] = run.step_ps(record, not change.no_dcn) / 1e9
+            self._played[key] = run.step_ps(record, not change.no_dcn) / 1e9
         return self._played[key]
