@@ -142,7 +142,7 @@ class EstimateDiagnosis:
         return sorted(found, key=lambda each: -(each.cost_ms or 0))
 
     def _dcn_findings(self, step_ms: float) -> Iterator[Finding]:
-        """A collective waits because its slack is too short, or because others fill the link."""
+        """Say why collectives wait: their slack is too short, or others fill the link."""
         rows = [row for row in self._estimate.main.collectives.to_pylist() if row["stall_ms"]]
         if self._estimate.assumes_all_reduce or not rows:
             return

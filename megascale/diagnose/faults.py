@@ -37,7 +37,7 @@ class SlowCopies(Struct, frozen=True):
 def priced_faults(
     replayer: Replayer, stragglers: list[Straggler], links: list[SlowLink], captured: int
 ) -> list[Fault]:
-    """The costliest first. `captured` is how many hosts have a file."""
+    """Each fault with its cost, the costliest first. `captured` is how many hosts have a file."""
     held = [straggler for straggler in stragglers if straggler.cause == "untraced_chip"]
     faults = [Fault([s], hosts=[s.host]) for s in stragglers if s not in held][:_MOST_PRICED]
     if held:

@@ -101,7 +101,10 @@ class Measurements(Struct, dict=True):
 
     @cached_property
     def outside_barrier_ms(self) -> float:
-        """The wait in barrier-cores that even the last captured core has: it is for another."""
+        """The wait in barrier-cores for a host that was not captured.
+
+        Even the last captured core to arrive has it.
+        """
         job = self.job
         waits = (own.mean("barrier_ps") for own in job.steps.values())
         pauses = self.lateness.pauses  # captured hosts that take turns to pause explain as much

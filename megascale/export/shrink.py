@@ -60,7 +60,10 @@ class Keep(Struct, frozen=True):
 
 
 def shrunk(trace: Trace, modules: Modules, host: HostSummary, keep: Keep) -> bytes:
-    """`host` is the trace's summary, with aliases already in it if they are wanted."""
+    """One host's fixture, as the bytes of an xplane.
+
+    `host` is the trace's summary, with aliases already in it if they are wanted.
+    """
     environment = trace.planes.get(names.ENVIRONMENT_PLANE)
     facts = environment.stats() if environment else {}
     planes = trace.cores()
@@ -84,7 +87,7 @@ def shrunk(trace: Trace, modules: Modules, host: HostSummary, keep: Keep) -> byt
 
 
 def _within(host: HostSummary, window: tuple[int, int]) -> HostSummary:
-    """Memory stays whole, since a peak is seldom in the chosen steps."""
+    """Cut the summary to a window. Memory stays whole, as its peak is seldom in those steps."""
     (start_ps, end_ps), idle = window, host.tables["idle"]
     idle = arrays.select(idle, (idle["start_ps"] >= start_ps) & (idle["end_ps"] <= end_ps))
     compilations = [each for each in host.code.compilations if start_ps <= each.start_ps < end_ps]
@@ -95,7 +98,10 @@ def _within(host: HostSummary, window: tuple[int, int]) -> HostSummary:
 def _stored_ops(
     trace: Trace, facts: dict[str, Stat], cores: dict[int, CoreOps], modules: Modules, keep: Keep
 ) -> dict[str, Stat]:
-    """A fixture that is shrunk again has no compute events to sum, so it keeps its format."""
+    """The stats that hold a fixture's format and its table of ops.
+
+    A fixture that is shrunk again has no compute events to sum, so it keeps both.
+    """
     version = facts.get(names.SHRINK_STAT)
     if version == 1:
         return {names.SHRINK_STAT: 1}

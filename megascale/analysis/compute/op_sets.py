@@ -45,7 +45,7 @@ def like_sets(ops: Iterable[Row]) -> list[list[Row]]:
 
 
 def _in_any_memory(text: str | None) -> str | None:
-    """Which memory an array lies in differs from layer to layer, so it tells no ops apart."""
+    """A shape without its memory space, which differs between otherwise equal layers."""
     return text and _MEMORY_SPACE.sub("", text).replace(":}", "}")
 
 

@@ -112,7 +112,7 @@ def group_of(scope: str | None, category: str) -> str:
 
 
 def _is_asynchronous(category: Array, name: Array) -> Array:
-    """Such an op's bytes move while other ops run, so its own time gives no rate."""
+    """Whether the op's bytes move while other ops run, so that its own time gives no rate."""
     by_category = arrays.mapped(lambda c: c.startswith("host ") or _PHASE.search(c), category)
     return by_category.astype(bool) | arrays.objects(map(_PHASE.search, name)).astype(bool)
 
@@ -152,7 +152,7 @@ def _origins(job: Job, catalog: Columns) -> tuple[Array, Array]:
 
 
 def _passes(found: Array, scope: Array) -> Array:
-    """In a capture with no gradient, as in serving, all of the model is a forward pass."""
+    """Each op's pass. With no gradient in the capture, as in serving, all are forward."""
     if "forward" in found or "backward" in found:
         return found
     return np.where((found == "other") & scope.astype(bool), "forward", found)

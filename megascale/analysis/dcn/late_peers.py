@@ -95,7 +95,7 @@ def _core_rows(
 
 @lru_cache(maxsize=64)
 def _places(target: str, one_to_one: bool) -> dict[int, tuple[int, int, int]]:
-    """For each device: the group it sends into, the one it hears from, and that one's senders."""
+    """Each device's group to send to, its group to receive from, and the senders in that one."""
     groups = parse_groups(target).members
     if not one_to_one:
         return {device: (i, i, len(group)) for i, group in enumerate(groups) for device in group}

@@ -34,7 +34,7 @@ class Pairs(Struct, frozen=True):
 
 
 def measure_pairs(network: Network) -> Pairs:
-    """A transfer is as slow as its busier end makes it, so both ends get to explain its time.
+    """Measure each pair at both of its links, and keep the rate of the one that was busier.
 
     That keeps a late host, which sends to all its peers at once, from looking like a slow link.
     """
@@ -69,7 +69,7 @@ def measure_pairs(network: Network) -> Pairs:
 
 
 def _error(network: Network, received: list[Columns]) -> float:
-    """If nothing shows the path's latency, it is assumed, which matters if transfers are brief."""
+    """The relative error from assuming the path's latency, which matters if transfers are brief."""
     took_ps = np.concatenate([table["end_ps"] - table["start_ps"] for table in received])
     if np.isfinite(network.latency_ps) or not len(took_ps):
         return 0

@@ -49,7 +49,7 @@ class _Pair(NamedTuple):
 
 
 def find_offsets(job: Job, received: list[Columns], hosts: int) -> Offsets:
-    """Each host is related to just one that is already placed, and not to each of its peers."""
+    """Relate each host's clock to one peer that is already placed, as in a spanning tree."""
     found, rows = Offsets.unknown(hosts), [arrays.groups(table["peer"]) for table in received]
     for first in (host for host in range(len(received)) if found.group[host] < 0):
         found.group[first], placed = first, [first]
@@ -120,7 +120,7 @@ def _sends_later_ps(receives: Columns, sends: Columns, shift_ps: float) -> float
 
 
 def _add_hosts_with_no_file(job: Job, found: Offsets, received: dict[int, Columns]) -> None:
-    """Only one direction shows such a host's clock, but any host of a group may have it whole."""
+    """Place the clocks of senders that have no file, by what a group of hosts got from them."""
     by_tiny_ps, by_sends_ps = np.full((2, len(found.group)), np.nan)
     for host, table in received.items():
         for peer, rows in arrays.groups(table["peer"]).items():

@@ -30,10 +30,10 @@ def sends_to(job: Job, host: int, devices: Array) -> Columns:
 
 
 def gap_ps(receives: Columns, sends: Columns, guess_ps: float) -> float:
-    """What to add to a receive's recorded start to get its send's. NaN if no one gap fits.
+    """What to add to a receive's recorded start to get its send's start. NaN if no one gap fits.
 
-    It is constant, whether or not latencies hold the clocks' offset. Steps differ in length, so a
-    send of another step has another gap each time.
+    For true matches it is constant, whether or not latencies hold the clocks' offset. A match with
+    another step's send gives a new gap each time, as steps differ in length.
     """
     rows = np.flatnonzero(receives["end_ps"] > receives["start_ps"])
     receives = arrays.select(receives, rows[:: len(rows) // _MOST_TRIED + 1])

@@ -54,7 +54,7 @@ def dcn_traffic(collectives: Sequence[Collective], per_step: Array, topology: To
 def link_columns(
     sizes: Array, peak_link_bytes: Array, slack_ms: Array, link: Link
 ) -> dict[str, Array | pa.Array]:
-    """The bandwidth columns. The link is held to what the busiest host really sends."""
+    """The bandwidth columns. Only the busiest host's bytes are compared with the link's rate."""
     columns = link_check(peak_link_bytes / (link.cores or np.nan), slack_ms, link)
     # This one is XProf's column, so it keeps XProf's bytes.
     columns["required_gbps"] = link_check(sizes, slack_ms, link)["required_gbps"]

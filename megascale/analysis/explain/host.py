@@ -71,7 +71,7 @@ def _median(values: list[float | None]) -> float | None:
 
 
 def _scopes(job: Job, ops: pa.Table, host: str) -> list[ScopeExcess]:
-    """Each host's mean time for an op, times how often the op runs in a step."""
+    """The scopes whose time in a step differs between this host and the others."""
     rows = {(r["module"], r["program_id"], r["name"]): r for r in ops.to_pylist()}
     groups: dict[tuple[str, str], int] = {}
     by_catalog = {}

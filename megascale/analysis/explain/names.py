@@ -40,7 +40,7 @@ def _is_module(row: Row, name: str) -> bool:
 
 
 def _is_scope(row: Row, name: str) -> bool:
-    """A table may leave off a scope's start, and a kernel's `pallas_call`."""
+    """Whether the op is in this scope, which tables may print with no start or `pallas_call`."""
     groups = (row["scope_group"], row["scope_group"].removesuffix("/pallas_call"))
     if name.startswith(".../"):
         return any(group.endswith(name[3:]) for group in groups)
@@ -58,7 +58,7 @@ def _spellings(scope: str) -> tuple[str, ...]:
 
 
 def _is_source(row: Row, name: str) -> bool:
-    """A line, or a whole file."""
+    """Whether the op comes from this line, or from anywhere in this file."""
     source = f"/{row['source'] or ''}"
     return any(
         text.endswith(f"/{name.lstrip('/')}") for text in (source, source.rpartition(":")[0])
@@ -93,7 +93,7 @@ _LOOSE = ("under", "glob")  # tried only if nothing has the very name
 
 
 def find(rows: Sequence[Row], wanted: str) -> Match | None:
-    """`rows` have the columns of the table `ops` that the tests above read."""
+    """The ops that a name means, and what else it could mean. `rows` are of the table `ops`."""
     kind, _, name = _FINDINGS.get(wanted, wanted).partition(":")
     kinds, name = ([kind], name) if kind in _TESTS and name else (list(_TESTS), wanted)
     found: dict[str, list[Row]] = {}

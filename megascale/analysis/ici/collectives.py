@@ -20,7 +20,7 @@ _SUMMED = ("occurrences", "total_ps", "whole", "exposed_ps", "in_flight_ps")
 
 
 def ici_table(job: Job, all_ops: Columns, by: str = "collective") -> pa.Table:
-    """`all_ops` is the table of every op, which knows each one's time in a step."""
+    """The table `ici`. `all_ops` is the table of every op, which has each one's time in a step."""
     ops, totals = _job_totals(job)
     start = _start_ops(ops)
     keys, row = np.unique(row_keys(totals, "op", len(ops), by), return_inverse=True)
@@ -115,7 +115,10 @@ def _in_a_step(
 
 
 def _link_gb_per_s(op: IciOp, chip: Chip | None) -> float | None:
-    """A chip sends to each other member over at most one link, and has two links an axis."""
+    """The most that a chip can send in this collective.
+
+    It reaches each other member over at most one link, and has two links an axis.
+    """
     peers = 1 if op.is_one_to_one else (op.group_size or 1) - 1
     if not chip or not peers:
         return None

@@ -18,7 +18,7 @@ class Origin(NamedTuple):
 
 
 def by_origin(buffers: Sequence[Row]) -> list[Origin]:
-    """Most bytes first."""
+    """Sum buffers by where they come from, with the most bytes first."""
     groups: dict[tuple[str | None, str | None], list[Row]] = {}
     for row in buffers:
         name = row["source"] or _LAST_KEYS.sub("", row["argument"] or "") or row["scope"]

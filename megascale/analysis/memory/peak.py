@@ -19,7 +19,7 @@ def used_bytes(samples: Columns) -> Array:
 
 
 def peak_memory(job: Job) -> Memory | None:
-    """None if no host recorded an allocation."""
+    """The peak of the fullest device. None if no host recorded an allocation."""
     host = max(job.hosts, key=lambda host: used_bytes(host.tables["memory"]).max(initial=-1))
     samples = host.tables["memory"]
     if not arrays.rows_of(samples):

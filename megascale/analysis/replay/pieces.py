@@ -12,7 +12,7 @@ from megascale.model import topology
 
 
 def list_pieces(network: Network, hosts: Array, ids: Array, times: Columns) -> Columns:
-    """Those that the receivers recorded, and for an occurrence with no record, those of its HLO.
+    """A row for each recorded receive, or where none is recorded, each that the HLO implies.
 
     `row` is the receiver's row of `transfers`, or -1. `start_ps` is NaN where it is not known.
     """

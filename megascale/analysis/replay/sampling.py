@@ -35,7 +35,7 @@ def step_occurrences(found: Columns, steps: Columns, step: int) -> Columns:
 
 
 def choose(job: Job, clocks: Clocks, suspects: Collection[int]) -> Sample | None:
-    """The suspect hosts, and then those with the most work, as the others wait for those."""
+    """Sample the suspect hosts, and then those with the most work, which the others wait for."""
     steps = {core: job.detailed_steps(*core) for core in job.stepping_cores}
     own_ps = {
         (host, core): _own_ps(table)

@@ -23,7 +23,10 @@ class Stages(Struct):
 
 
 def find_stages(times: Columns, pieces: Columns) -> Stages:
-    """A sender's pieces are taken to come round by round. The usual device says how many."""
+    """Count each occurrence's chunks and rounds, as the median device has them, and place pieces.
+
+    A sender's pieces are taken to come round by round.
+    """
     cell, middle = (pieces["receiver"], pieces["occurrence"]), len(times["row"]) // 2
     chunks = np.maximum(np.sort(times["chunks"], axis=0)[middle], 1)
     last = np.zeros(times["row"].shape, np.int64)
@@ -47,10 +50,11 @@ def find_stages(times: Columns, pieces: Columns) -> Stages:
 def begin_together(
     stages: Stages, pieces: Columns, is_sure: Array, hosts: Array, ids: Array
 ) -> Array:
-    """For each device, a number that those share which the runtime makes begin a round together.
+    """Give one number to the devices that the runtime makes begin a round together.
 
-    It may send a piece at once, or hold it until its receiver is ready too, or until every device
-    is. If it holds none, pieces set out before their receivers are ready as much as they do after.
+    A runtime may send a piece at once, or hold it until its receiver is ready too, or until every
+    device is. If it holds none, pieces set out before their receivers are ready about as much as
+    they do after.
     """
     rows = np.flatnonzero(is_sure & (stages.stage == 0) & np.isfinite(stages.after_own_ps))
     after_ps, start_ps = stages.after_own_ps[rows], pieces["start_ps"][rows]

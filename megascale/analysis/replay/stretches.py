@@ -102,7 +102,10 @@ def _occurrences(job: Job, core: Core, steps: Columns) -> tuple[Columns, Array]:
 def join_stretches(
     job: Job, times: Columns, hosts: Array, slices: Array, weights: Array
 ) -> Stretches:
-    """`times` has a row for each device. `hosts` and `slices` say where each is."""
+    """Work out where the devices waited for each other, and leave those waits out.
+
+    `times` has a row for each device. `hosts` and `slices` say where each is.
+    """
     slices = arrays.numbered(slices)[1]
     held_ps = times["in_slice_ps"]
     meeting = np.tile(slices[:, None], held_ps.shape[1])

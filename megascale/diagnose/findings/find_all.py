@@ -53,7 +53,11 @@ def find_all(measured: Measurements, verdict: Verdict) -> list[Finding]:
 def _with_symptoms_marked(
     found: list[Finding], measured: Measurements, verdict: Verdict
 ) -> list[Finding]:
-    """A bad host makes the others wait, so a finding about waits that it could halve is its own."""
+    """Mark the findings that are only symptoms of the verdict's hosts.
+
+    A bad host makes the others wait. So a finding about waits is a symptom if fixing the hosts
+    would return at least half of its cost.
+    """
     faults_ms = gain_ms(measured.replayer, measured.faults)
     cause_ms = max(fault.cost_ms for fault in measured.faults if fault.hosts)
     remedy = f"Fix {listing(verdict.hosts)} first. Then profile again, and see if this is left."

@@ -33,8 +33,10 @@ _SAVES = lazy_pattern(r"(?i)checkpoint|ckpt|save")
 
 
 def find(job: Job, step: Step) -> Iterator[Finding]:
-    """A gap that only some hosts have makes them stragglers, so the least idle one speaks for all.
-    Compiling has a finding of its own."""
+    """The finding about idle time that every host has, as the least idle core shows it.
+
+    A gap that only some hosts have makes them stragglers, and compiling has its own finding.
+    """
     gaps_ps = {core: own.mean("launch_gap_ps") for core, own in job.steps.items()}
     core = min(gaps_ps, key=gaps_ps.__getitem__)
     idle = step_idle(job.hosts, {core: job.steps[core]})

@@ -48,7 +48,7 @@ def _names(rows: Sequence[Row]) -> list[str]:
 
 
 def _starts(rows: Sequence[Row]) -> list[Row]:
-    """One row for each collective."""
+    """Keep one row for each collective: that of the op which it is named after."""
     return [row for row in rows if row["name"] == row["collective"]]
 
 

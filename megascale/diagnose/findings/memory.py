@@ -12,7 +12,7 @@ from megascale.diagnose.measurements import Measurements
 
 
 def find(measured: Measurements) -> Iterator[Finding]:
-    """Its cost is that of the ops which the compiler added to make the program fit."""
+    """Report HBM that is nearly full. The cost is the ops that were recomputed to make it fit."""
     peak = measured.memory
     if not peak or not measured.near_memory_limit:
         return

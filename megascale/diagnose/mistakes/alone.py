@@ -52,7 +52,10 @@ def _repeated_share(row: Row) -> float:
 def weights_over_dcn(
     step: CompiledStep, least_bytes: float, fits_a_slice: bool = False
 ) -> Finding | None:
-    """`fits_a_slice` says that shards of this size are known to fit inside one slice."""
+    """Report weights that each step fetches from other slices.
+
+    `fits_a_slice` says that shards of this size are known to fit inside one slice.
+    """
     rows = weights_rows(step)
     if not rows or sent(rows) < least_bytes:
         return None
@@ -131,7 +134,10 @@ def _on_the_link(
     advice: str = "",
     variant: str | None = None,
 ) -> Finding:
-    """`share` is how much of a collective's bytes the mistake accounts for."""
+    """Make a finding whose cost is these collectives' wait for DCN.
+
+    `share` is how much of a collective's bytes the mistake accounts for.
+    """
     wait_ms = time_a_step(rows, "stall_ms", share)
     said += cost_sentence(time_a_step(rows, "transfer_ms", share), wait_ms) + advice
     return finding(kind, wait_ms, said, collectives=names(rows), variant=variant)

@@ -57,7 +57,10 @@ class _Change:
         return self._if_worse(alone.repeated_reduction(self.new, self.least_dcn_bytes), old, now)
 
     def _if_worse(self, found: Finding | None, old: float, now: float) -> Finding | None:
-        """`old` and `now` are the DCN bytes that the mistake accounts for on each side."""
+        """Keep a finding only if its mistake grew since the base.
+
+        `old` and `now` are the DCN bytes that the mistake accounts for on each side.
+        """
         if not found:
             return None
         before, after = sent(self.base.dcn), sent(self.new.dcn)
@@ -175,7 +178,10 @@ class _Change:
         return finding("more_ici_bytes", cost_ms, said, collectives=names(rows), variant=variant)
 
     def _ici_growth(self) -> float:
-        """What a larger slice explains comes on top: each of n devices sends (n - 1) / n."""
+        """The factor by which ICI bytes may grow with no mistake.
+
+        Besides the workload, a larger slice adds some: each of n devices sends (n - 1) / n.
+        """
         old, now = self.base.slice_devices, self.new.slice_devices
         if not old or not now or not 1 < old < now:
             return self.growth.explained
