@@ -1,6 +1,7 @@
 """What the transfers of several hosts show together. All timing is simulated."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from pytest import approx
 
 import megascale
 import simulator as sim
+from megascale.analysis.dcn import offsets
 from tests.diagnose.test_causes import EXPERTS, NO_TINY_TRANSFERS, analyzed
 
 JOBS = pytest.mark.parametrize("job", [EXPERTS, NO_TINY_TRANSFERS], ids=["tiny", "no_tiny"])
@@ -70,3 +72,19 @@ def test_what_a_missing_host_was_sent_still_loads_the_senders_link(tmp_path):
 
 def test_devices_that_were_never_out_of_step_do_not_drift_apart_in_the_replay(shared):
     assert megascale.analyze(shared / "captures/slow_network")._measured.replayer.misfit < 0.02
+
+
+def test_a_missing_hosts_clock_is_not_read_from_tiny_transfers_that_all_queued():
+    """Host 1 gets them 15 ms late. Host 0's are cut to 0, so the sender's clock isn't behind."""
+
+    def tiny(took_ps):
+        row = {"peer": 2, "bytes": 64, "start_ps": 0, "end_ps": took_ps}
+        return {name: np.array([value]) for name, value in row.items()}
+
+    job = SimpleNamespace(hosts=[0, 1], link=SimpleNamespace(gbps=100))
+    for at_host_0_ps, is_placed in ((0, False), (15e9, True)):
+        found = offsets.Offsets.unknown(3)
+        found.group[:2] = found.ahead_ps[:2] = 0
+        received = {0: tiny(at_host_0_ps), 1: tiny(15e9)}
+        offsets._add_hosts_with_no_file(job, found, received)
+        assert np.isfinite(found.ahead_ps[2]) == is_placed

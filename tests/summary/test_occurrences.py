@@ -60,3 +60,12 @@ def test_the_transfers_of_a_dropped_occurrence_are_not_added_to_the_next(tmp_pat
     ]
     message = space(every[:8] + every[12:], runs[:2] + runs[3:])
     assert occurrences(tmp_path, message, ACTION_PLANE, events) == [0, 1, -1, 2, 3]
+
+
+def test_an_occurrence_that_lacks_some_receives_has_as_many_chunks_as_the_others(tmp_path):
+    """The older record times one chunk's copy, so half the chunks would make it twice as fast."""
+    ends = [end - early for end in USUAL for early in (3000, 2000, 1000, 0)][2:]
+    message = bare()
+    Plane(message, HOST_PLANE).line("other", [older_receive(end - 500, end) for end in ends])
+    job = megascale.analyze(save(tmp_path, message), cache=False)._measured.job
+    assert job.hosts[0].tables["waits"]["chunks"].tolist() == [2] * STEPS

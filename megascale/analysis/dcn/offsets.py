@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
-from megascale.analysis.dcn.shared_transfers import gap_ps, own_sends, sends_to
+from megascale.analysis.dcn.shared_transfers import MOST_LATENCY_PS, gap_ps, own_sends, sends_to
 from megascale.analysis.job import Job
 from megascale.summary.host.clock_offsets import BULK_BYTES, PATH_PS
 
@@ -121,19 +121,24 @@ def _sends_later_ps(receives: Columns, sends: Columns, shift_ps: float) -> float
 
 def _add_hosts_with_no_file(job: Job, found: Offsets, received: dict[int, Columns]) -> None:
     """Place the clocks of senders that have no file, by what a group of hosts got from them."""
-    by_tiny_ps, by_sends_ps = np.full((2, len(found.group)), np.nan)
+    by_tiny_ps, by_sends_ps, least_ps = np.full((3, len(found.group)), np.nan)
     for host, table in received.items():
         for peer, rows in arrays.groups(table["peer"]).items():
-            if peer < len(job.hosts) or _is_cut(got := arrays.select(table, rows)):
+            if peer < len(job.hosts):
+                continue
+            got = arrays.select(table, rows)
+            own_ps = found.ahead_ps[host] - _most_ps(job, got)
+            least_ps[peer] = np.fmax(least_ps[peer], own_ps)
+            if _is_cut(got):
                 continue
             if _has_tiny(got):
-                own_ps = found.ahead_ps[host] - _most_ps(job, got) + PATH_PS / 2
-                by_tiny_ps[peer] = np.fmax(by_tiny_ps[peer], own_ps)
+                by_tiny_ps[peer] = np.fmax(by_tiny_ps[peer], own_ps + PATH_PS / 2)
             elif len(received) > 1:  # to one host alone, a link that is slow one way looks the same
                 added_ps = _usual_ps(got) - _usual_ps(sends_to(job, host, got["source"])) + PATH_PS
                 by_sends_ps[peer] = np.fmin(by_sends_ps[peer], found.ahead_ps[host] - added_ps)
     ahead_ps = np.where(np.isnan(by_tiny_ps), by_sends_ps, by_tiny_ps)
-    is_shown = np.isfinite(ahead_ps)
+    # Tiny transfers that all queued show nothing, and another host's bound may give that away.
+    is_shown = ahead_ps > least_ps - MOST_LATENCY_PS
     found.group[is_shown], found.ahead_ps[is_shown] = next(iter(received)), ahead_ps[is_shown]
 
 

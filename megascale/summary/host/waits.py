@@ -167,11 +167,15 @@ def _queued_ps(cores: Array, copies: Spans, ready_ps: Array, turn_ps: Array) -> 
 
 
 def _chunks(summary: HostSummary, receives: Array, peers: Array) -> Array:
-    """Each argument has an occurrence's row once for each of those that it has."""
+    """How many chunks each occurrence has. An argument has its row once for each that it got.
+
+    A collective is always cut alike, so one occurrence that lacks some receives doesn't count.
+    """
     code = summary.tables["occurrences"]["collective"]
     receives, peers = (np.bincount(rows, minlength=len(code)) for rows in (receives, peers))
     rounds = np.array([1 + (c.kind == "ALL_REDUCE") for c in summary.collectives])[code]
-    chunks: Array = np.maximum(receives // np.maximum(peers * rounds, 1), 1)
+    each = np.bincount(code, receives) / np.maximum(np.bincount(code, peers * rounds), 1)
+    chunks: Array = np.maximum(np.rint(each), 1).astype(np.int64)[code]
     return chunks
 
 
