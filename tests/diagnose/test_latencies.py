@@ -88,3 +88,14 @@ def test_a_missing_hosts_clock_is_not_read_from_tiny_transfers_that_all_queued()
         received = {0: tiny(at_host_0_ps), 1: tiny(15e9)}
         offsets._add_hosts_with_no_file(job, found, received)
         assert np.isfinite(found.ahead_ps[2]) == is_placed
+
+
+@pytest.mark.parametrize("slow", [0, 2])
+def test_sound_hosts_clocks_are_not_related_through_a_slow_link(tmp_path, slow):
+    job = sim.Job(
+        "old_v5e_scatter", 4, host_records="older", clock_error_ms=9, link_efficiency=0.45
+    )
+    truth, result = analyzed(tmp_path, job, faults=(sim.SlowLink(slow, 0.27),))
+    true_ms = np.array(list(truth.clock_offsets_ms.values()))
+    error_ms = np.delete(result._measured.network.offsets.ahead_ps / 1e9 - true_ms, slow)
+    assert np.ptp(error_ms) < 1.5  # and 5 ms through the slow link

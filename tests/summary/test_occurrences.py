@@ -62,6 +62,15 @@ def test_the_transfers_of_a_dropped_occurrence_are_not_added_to_the_next(tmp_pat
     assert occurrences(tmp_path, message, ACTION_PLANE, events) == [0, 1, -1, 2, 3]
 
 
+def test_nor_are_those_of_the_older_record_which_has_no_sends(tmp_path):
+    ops = [(op, at, 10) for op, at in zip(collective(), (0, 10, 20, 39_990), strict=True)]
+    every, runs = repeated(ops, PERIOD, STEPS)
+    message = space(every[:8] + every[12:], runs[:2] + runs[3:], dropped=[(2 * PERIOD, 50_000)])
+    events = [older_receive(end - 1000, end) for end in USUAL]
+    events += [older_receive(end - 3000, end - 2000) for end in USUAL]
+    assert occurrences(tmp_path, message, HOST_PLANE, events)[4:8] == [-1, -1, 2, 2]
+
+
 def test_an_occurrence_that_lacks_some_receives_has_as_many_chunks_as_the_others(tmp_path):
     """The older record times one chunk's copy, so half the chunks would make it twice as fast."""
     ends = [end - early for end in USUAL for early in (3000, 2000, 1000, 0)][2:]

@@ -51,7 +51,9 @@ class _Pair(NamedTuple):
 def find_offsets(job: Job, received: list[Columns], hosts: int) -> Offsets:
     """Relate each host's clock to one peer that is already placed, as in a spanning tree."""
     found, rows = Offsets.unknown(hosts), [arrays.groups(table["peer"]) for table in received]
-    for first in (host for host in range(len(received)) if found.group[host] < 0):
+    # A queue hides a transfer's true latency, so begin with a host that has little of one.
+    by_queue = sorted(range(len(received)), key=lambda host: _queue_ps(received[host], hosts))
+    for first in (host for host in by_queue if found.group[host] < 0):
         found.group[first], placed = first, [first]
         found.ahead_ps[first] = found.shift_ps[first] = found.uncertainty_ps[first] = 0
         # `placed` grows as it is read, until it holds the whole group.
@@ -146,6 +148,14 @@ def _most_ps(job: Job, receives: Columns) -> float:
     """The most that clocks can have added to these latencies."""
     line_ps = receives["bytes"] * 8e3 / (job.link.gbps or np.inf)
     return float((receives["end_ps"] - receives["start_ps"] - line_ps).min())
+
+
+def _queue_ps(receives: Columns, hosts: int) -> float:
+    """How much longer than the quickest from its sender a usual large transfer took."""
+    took_ps, least_ps = receives["end_ps"] - receives["start_ps"], np.full(hosts, np.inf)
+    np.minimum.at(least_ps, receives["peer"], took_ps.astype(float))
+    longer_ps = (took_ps - least_ps[receives["peer"]])[receives["bytes"] >= BULK_BYTES]
+    return arrays.median(longer_ps) if len(longer_ps) else 0
 
 
 def _usual_ps(transfers: Columns) -> float:

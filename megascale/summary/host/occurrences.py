@@ -54,35 +54,33 @@ class Occurrences:
         moment_ps = np.where(outgoing, transfers["start_ps"], transfers["end_ps"])
         row = self.rows(device, transfers["rendezvous"], moment_ps)
         # An occurrence that was cut short or dropped has no row, but has left transfers. They come
-        # before the next one's run. So may a receive from an early peer, except at the start.
-        is_first = np.append(np.diff(_series(found), prepend=-1) > 0, False)
-        row[(moment_ps < self._run_starts_ps()[row]) & (outgoing | is_first[row])] = -1
+        # before the next one's run. Within a series, so may a receive from an early peer.
+        series = self._series()
+        is_first = np.diff(series, prepend=-1) > 0
+        row[(moment_ps < self._of_their_runs("start_ps")[row]) & (outgoing | is_first[row])] = -1
         is_settled = outgoing
         if "execution" in transfers:
             row, is_settled = _as_their_sends(row, outgoing, transfers["execution"])
         heard = np.flatnonzero(~is_settled & (row >= 0))
         if len(heard):
-            row[heard] = _in_turn(found, row[heard], transfers["source"][heard], moment_ps[heard])
+            source = transfers["source"][heard]
+            row[heard] = _in_turn(found, series, row[heard], source, moment_ps[heard])
         return row
 
-    def _run_starts_ps(self) -> Array:
-        """When the run that holds each occurrence began, and a last value for row -1."""
-        start_ps, cores = np.append(self._found["start_ps"], 0), self._found["core"]
-        for own in arrays.slices(cores):
-            runs_ps = self._runs["start_ps"][self._runs["core"] == cores[own.start]]
-            runs_ps = np.append(np.iinfo(np.int64).min, runs_ps)
-            start_ps[own] = runs_ps[np.searchsorted(runs_ps, start_ps[own], "right") - 1]
-        return start_ps
+    def _of_their_runs(self, name: str) -> Array:
+        """For each occurrence, that column of the run that holds it. Very low if none does."""
+        found, values = self._found, np.zeros(arrays.rows_of(self._found), np.int64)
+        for own in arrays.slices(found["core"]):
+            rows = np.flatnonzero(self._runs["core"] == found["core"][own.start])
+            place = np.searchsorted(self._runs["start_ps"][rows], found["start_ps"][own], "right")
+            values[own] = np.append(-_NEVER, self._runs[name][rows])[place]
+        return values
 
-
-def _series(found: Columns) -> Array:
-    """For each occurrence, a number from 0 up that those of one core and collective share."""
-    return (
-        np.cumsum(
-            np.diff(found["core"], prepend=-1) | np.diff(found["collective"], prepend=-1) != 0
-        )
-        - 1
-    )
+    def _series(self) -> Array:
+        """Number the unbroken series of one core's occurrences of one collective."""
+        drops = np.maximum(self._of_their_runs("unknown"), 0)
+        keys = np.stack([self._found["core"], self._found["collective"], drops])
+        return np.cumsum(np.diff(keys, prepend=-1).any(axis=0)) - 1
 
 
 def _as_their_sends(row: Array, outgoing: Array, execution: Array) -> tuple[Array, Array]:
@@ -102,22 +100,21 @@ def _as_their_sends(row: Array, outgoing: Array, execution: Array) -> tuple[Arra
     ), is_sure | outgoing
 
 
-def _in_turn(found: Columns, row: Array, source: Array, end_ps: Array) -> Array:
+def _in_turn(found: Columns, series: Array, row: Array, source: Array, end_ps: Array) -> Array:
     """Correct each receive's `row`, which is the first occurrence to end after it.
 
     A peer that is ahead sends for a later occurrence before this one has ended. But a collective's
     occurrences all get the same number of receives from a slice, and that tells them apart.
     """
     slices, peer = arrays.numbered(topology.slice_of(source))
-    size, series = arrays.rows_of(found), _series(found)
+    size = arrays.rows_of(found)
     counts = np.bincount(peer * size + row, minlength=len(slices) * size).reshape(-1, size)
     first = arrays.run_starts(series)
-    each = np.rint(np.add.reduceat(counts, first, axis=1) / np.bincount(series)).astype(int)[
-        :, series
-    ]
+    usual = np.add.reduceat(counts, first, axis=1) / np.bincount(series)
+    each = np.rint(usual).astype(int)[:, series]
     if (counts == each).all():
         return row
-    # A series that lacks receives, other than at the capture's start, can't be counted off.
+    # A series that lacks receives, other than at its start, can't be counted off.
     spare = counts - each
     spare[:, first] = np.maximum(spare[:, first], 0)
     each *= (np.add.reduceat(spare, first, axis=1) >= 0)[:, series]
