@@ -9,7 +9,7 @@ from pytest import approx
 
 import megascale
 import simulator as sim
-from megascale.analysis.dcn import offsets
+from megascale.analysis.dcn import link_use, offsets
 from tests.diagnose.test_causes import EXPERTS, NO_TINY_TRANSFERS, analyzed
 
 JOBS = pytest.mark.parametrize("job", [EXPERTS, NO_TINY_TRANSFERS], ids=["tiny", "no_tiny"])
@@ -99,3 +99,10 @@ def test_sound_hosts_clocks_are_not_related_through_a_slow_link(tmp_path, slow):
     true_ms = np.array(list(truth.clock_offsets_ms.values()))
     error_ms = np.delete(result._measured.network.offsets.ahead_ps / 1e9 - true_ms, slow)
     assert np.ptp(error_ms) < 1.5  # and 5 ms through the slow link
+
+
+def test_one_late_transfer_among_many_does_not_lower_its_links_rate():
+    """Twenty transfers cross one by one, but the last is held up for a long time."""
+    end_ps = np.append(np.arange(1, 20), 100) * 1e9
+    found = link_use.busy_periods(np.zeros(20, int), np.zeros(20), end_ps, np.full(20, 1e6))
+    assert (found["length_ps"], found["bytes"]) == (approx([20e9]), approx([20e6]))

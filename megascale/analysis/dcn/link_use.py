@@ -9,6 +9,8 @@ import numpy as np
 from megascale._common import arrays
 from megascale._common.arrays import Array, Columns
 
+_MOST = 0.9  # of a period's bytes. Fewer than the rest are ever held up by lost packets
+
 
 def busy_periods(peer: Array, start_ps: Array, end_ps: Array, size_bytes: Array) -> Columns:
     """A row for each time that a peer had transfers in flight without a break, by peer and time.
@@ -23,6 +25,7 @@ def busy_periods(peer: Array, start_ps: Array, end_ps: Array, size_bytes: Array)
     apart_ps = peer * (end_ps.max() + 1)
     reached_ps = np.maximum.accumulate(end_ps + apart_ps)
     first = np.flatnonzero(np.append(True, (start_ps + apart_ps)[1:] > reached_ps[:-1]))
+    end_ps = _without_tails(first, start_ps, end_ps, size_bytes)
     edges_ps = np.stack([start_ps[first], np.maximum.reduceat(end_ps, first)])
 
     times_ps = np.append(start_ps, end_ps)
@@ -43,3 +46,20 @@ def busy_periods(peer: Array, start_ps: Array, end_ps: Array, size_bytes: Array)
         "bytes": np.maximum(carried(size_bytes), own_bytes),
         "equal_bytes": own_bytes * carried(end_ps - start_ps) / own_ps,
     }
+
+
+def _without_tails(first: Array, start_ps: Array, end_ps: Array, size_bytes: Array) -> Array:
+    """Cut short any transfer that ends long after its link could have carried it.
+
+    Periods begin at the rows `first`. Once most of one's bytes have come, the rest need no longer
+    than the same rate takes.
+    """
+    period = arrays.spread(np.diff(first, append=len(end_ps)))[0]
+    order = np.lexsort((end_ps, period))
+    so_far = arrays.running_total(size_bytes[order])
+    total = np.add.reduceat(size_bytes, first)
+    most = np.searchsorted(so_far[1:], so_far[first] + _MOST * total)
+    come_ps, come_bytes = end_ps[order][most], so_far[most + 1] - so_far[first]
+    rest_ps = (come_ps - start_ps[first]) * (total / come_bytes - 1)
+    latest_ps: Array = np.maximum(come_ps[period], start_ps) + rest_ps[period]
+    return np.minimum(end_ps, latest_ps)
