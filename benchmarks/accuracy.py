@@ -1,6 +1,6 @@
 """Score `megascale analyze` against the simulator's truth, over random jobs.
 
-python -m benchmarks.accuracy [--seeds 940000-941999] [--small] [--whatif] [--partial]
+python -m benchmarks.accuracy [--seeds 950000-951999] [--small] [--whatif] [--partial]
 
 All timing is simulated. Odd seeds draw a messy job and even seeds a clean one. Develop rules on
 other seeds than the default ones, so that those stay a fair test. The exit status is 1 if a target
@@ -211,7 +211,7 @@ def _seeds(text: str) -> list[int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=_seeds, default="940000-941999", help="such as 1-20,57")
+    parser.add_argument("--seeds", type=_seeds, default="950000-951999", help="such as 1-20,57")
     parser.add_argument("--small", action="store_true", help="draw smaller jobs, which are quicker")
     parser.add_argument("--whatif", action="store_true", help="score what-if predictions too")
     parser.add_argument(

@@ -106,3 +106,15 @@ def test_one_late_transfer_among_many_does_not_lower_its_links_rate():
     end_ps = np.append(np.arange(1, 20), 100) * 1e9
     found = link_use.busy_periods(np.zeros(20, int), np.zeros(20), end_ps, np.full(20, 1e6))
     assert (found["length_ps"], found["bytes"]) == (approx([20e9]), approx([20e6]))
+
+
+@pytest.mark.parametrize("error_ms", [2, 3, 4])
+def test_links_that_carry_transfers_with_no_time_are_not_called_slow(tmp_path, error_ms):
+    job = replace(NO_TINY_TRANSFERS, slices=3, hosts_per_slice=4, steps=3, host_records="older")
+    assert analyzed(tmp_path, job, clock_error_ms=error_ms)[1]._measured.slow_links == []
+
+
+def test_a_slow_link_shows_in_brief_transfers_though_the_latency_is_only_assumed(tmp_path):
+    job = sim.Job(sim.Synthetic(2, 12, buffer_bytes=8 << 20), 3, host_records="older")
+    result = analyzed(tmp_path, job, clock_error_ms=0.1, faults=(sim.SlowLink(0, 0.72),))[1]
+    assert (result.verdict.kind, result.verdict.hosts) == ("slow_link", ["sim-slice0-w-0"])

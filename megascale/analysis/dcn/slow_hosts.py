@@ -34,8 +34,7 @@ class SlowLinks(Struct, frozen=True):
 
     @property
     def usual_gbps(self) -> float | None:
-        is_known = self.is_timed and np.isfinite(self.scores.usual)
-        return _gbps(self.scores.usual) if is_known else None
+        return _gbps(self.scores.usual) if np.isfinite(self.scores.usual) else None
 
     @property
     def slowest_gbps(self) -> float | None:
