@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from pytest import approx
 
 import megascale
 import simulator as sim
-from megascale.analysis.dcn import link_use, offsets
+from megascale.analysis.dcn import link_fit, link_use, offsets, slow_hosts
 from tests.diagnose.test_causes import EXPERTS, NO_TINY_TRANSFERS, analyzed
 
 JOBS = pytest.mark.parametrize("job", [EXPERTS, NO_TINY_TRANSFERS], ids=["tiny", "no_tiny"])
@@ -118,3 +119,27 @@ def test_a_slow_link_shows_in_brief_transfers_though_the_latency_is_only_assumed
     job = sim.Job(sim.Synthetic(2, 12, buffer_bytes=8 << 20), 3, host_records="older")
     result = analyzed(tmp_path, job, clock_error_ms=0.1, faults=(sim.SlowLink(0, 0.72),))[1]
     assert (result.verdict.kind, result.verdict.hosts) == ("slow_link", ["sim-slice0-w-0"])
+
+
+def test_a_pair_that_is_timed_one_way_does_not_make_the_other_pairs_look_slow():
+    # The clocks' error adds to one direction what it takes from the other. Pair 0-3 lacks one.
+    ends = np.array([[0, 1], [0, 2], [1, 2], [1, 3], [2, 3], [0, 3]])
+    times = np.array([[54, 77], [54, 79], [64, 69], [64, 67], [63, 67], [54, np.nan]])
+    times = times[:, :, None] * (1 + 0.01 * np.cos(np.arange(48)).reshape(6, 1, 8))
+    job = SimpleNamespace(is_whole=True, topology=SimpleNamespace(slice_count=4))
+    network = SimpleNamespace(job=job, names=list("abcd"), assumed=[[3], [], [], []])
+
+    def slow(error):
+        pairs = link_fit.Pairs(ends, times, np.full(4, np.nan), True, True, error)
+        with patch.object(slow_hosts, "measure_pairs", return_value=pairs):
+            return slow_hosts.find_slow_links(network, 0.03, 0.001).suspects
+
+    assert slow(0) and not slow(link_fit._clock_error(network, times))
+
+
+def test_a_rate_is_estimated_when_too_few_transfers_have_a_time(tmp_path):
+    job = replace(NO_TINY_TRANSFERS, host_records="older", clock_error_ms=9)
+    truth, result = analyzed(tmp_path, job)
+    assert result._measured.rates.is_estimate and "slow_link" in result.verdict.untested
+    assert result._measured.rates.achieved_gbps == approx(200 * truth.job.link_efficiency, rel=0.2)
+    assert result.verdict.message.endswith("to rule out one slow link.")

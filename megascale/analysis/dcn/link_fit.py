@@ -29,7 +29,7 @@ class Pairs(Struct, frozen=True):
     least_ps_per_byte: Array  # for each host, the best that its own link did. NaN if it has no file
     # False if one end has no file, and nothing shows the offset between their clocks.
     are_comparable: bool
-    is_timed: bool  # False if some host is left out, as too few of its receives have a time
+    is_timed: bool  # whether enough of each host's receives have a time. If not, rates are too low
     error: float  # as a share of those times, that no number of transfers would lower
 
 
@@ -54,33 +54,39 @@ def measure_pairs(network: Network) -> Pairs:
             known = both_ways[int(is_outward == (host > peer))]
             if not _known_median(known) <= _known_median(own):
                 known[:] = own
-    # Transfers with no time take a part of their links unseen, so those links would look slow.
-    untimed = {host for host, own in enumerate(received) if _lacks_times(network, host, own)}
-    found = {ends: times for ends, times in found.items() if untimed.isdisjoint(ends)}
     sure = {ends: times for ends, times in found.items() if _shows_offset(network, *ends)}
     found = sure or found
+    hosts = zip(received, network.untimed_ps, network.devices, strict=True)
+    has_times = (len(own["peer"]) > len(untimed) or not len(ids) for own, untimed, ids in hosts)
+    ps_per_byte = np.array(list(found.values())).reshape(-1, 2, _STRETCHES)
     return Pairs(
         ends=np.array(list(found), int).reshape(-1, 2),
-        ps_per_byte=np.array(list(found.values())).reshape(-1, 2, _STRETCHES),
+        ps_per_byte=ps_per_byte,
         least_ps_per_byte=least,
         are_comparable=bool(sure),
-        is_timed=not untimed,
-        error=_error(network, received),
+        is_timed=all(has_times),
+        error=max(_latency_error(network, received), _clock_error(network, ps_per_byte)),
     )
 
 
-def _lacks_times(network: Network, host: int, timed: Columns) -> bool:
-    has_record = len(network.devices[host]) > 0
-    return has_record and arrays.rows_of(timed) <= len(network.untimed_ps[host])
-
-
-def _error(network: Network, received: list[Columns]) -> float:
+def _latency_error(network: Network, received: list[Columns]) -> float:
     """The relative error from assuming the path's latency, which matters if transfers are brief."""
     took_ps = np.concatenate([table["end_ps"] - table["start_ps"] for table in received])
     if np.isfinite(network.latency_ps) or not len(took_ps):
         return 0
     # The true one is from 0 to twice the assumed one, which is about 4 standard errors each way.
     return network.likely_latency_ps / 4 / arrays.median(took_ps)
+
+
+def _clock_error(network: Network, ps_per_byte: Array) -> float:
+    """The relative error of a pair with one direction assumed, where the clocks' error remains.
+
+    The other pairs show how large that can be: it makes their two directions differ.
+    """
+    if not any(network.assumed):
+        return 0
+    there, back = row_means(ps_per_byte[:, 0]), row_means(ps_per_byte[:, 1])
+    return float(np.fmax.reduce(np.abs(there - back) / (there + back), initial=0)) / 2
 
 
 def _shows_offset(network: Network, host: int, peer: int) -> bool:

@@ -11,7 +11,7 @@ from megascale.model.results.steps import Step
 
 class Rates(Struct, frozen=True):
     achieved_gbps: float | None  # what a usual host reaches while transfers are in flight
-    is_estimate: bool  # that rate comes from stalls, since no host recorded its transfers
+    is_estimate: bool  # that rate comes from stalls, since too few transfers have a time
     line_gbps: float | None  # the link's rate, or the hosts' own if they were seen to beat it
     in_flight_ms: float | None  # in a step
     wire_ms: float | None  # what the busiest host's bytes in a step need at `line_gbps`
@@ -27,7 +27,7 @@ def link_rates(
     fitted_gbps: float | None,
 ) -> Rates:
     """`fitted_gbps` is the rate at which the replay stalls as long as the cores did."""
-    recorded = typical(network.received_gbps)
+    recorded = typical(network.received_gbps) if links.is_timed else None
     achieved = recorded or fitted_gbps
     line = max(link.gbps, recorded or 0) if link.gbps else None
 
@@ -37,7 +37,7 @@ def link_rates(
         return step.host_dcn_bytes * 8e-6 / gbps
 
     in_flight_ms = step_bytes_ms(achieved)
-    if np.isfinite(network.in_flight_ms).any():
+    if recorded and np.isfinite(network.in_flight_ms).any():
         # A mean, as the step's parts are, since the verdict compares it with them.
         in_flight_ms = float(np.nanmean(network.in_flight_ms))
     # Every host waits for the slowest link, though it may be too near the others to be a fault.

@@ -34,7 +34,8 @@ class SlowLinks(Struct, frozen=True):
 
     @property
     def usual_gbps(self) -> float | None:
-        return _gbps(self.scores.usual) if np.isfinite(self.scores.usual) else None
+        is_known = self.is_timed and np.isfinite(self.scores.usual)
+        return _gbps(self.scores.usual) if is_known else None
 
     @property
     def slowest_gbps(self) -> float | None:
@@ -58,7 +59,9 @@ def find_slow_links(network: Network, spread: float, false_alarms: float) -> Slo
     # Other traffic at a partner's end can flatter a slow link. Its own end shows its rate.
     own = np.fmax(level, np.log(pairs.least_ps_per_byte))
     suspects = _blame(scores, own, partners, network.job.topology.slice_count) if compared else []
-    if not (pairs.is_timed and network.job.is_whole):
+    if not pairs.is_timed:  # unseen traffic explains the others
+        suspects = [s for s in suspects if s.ratio <= _SLOW_BEYOND_DOUBT and not s.is_in_doubt]
+    if not network.job.is_whole:
         suspects = [
             replace(s, is_in_doubt=True) if s.ratio > _SLOW_BEYOND_DOUBT else s for s in suspects
         ]

@@ -34,7 +34,7 @@ def changed(record: Record, change: Change) -> Record:
             stretches = _with_usual_times(stretches, straggler, is_own[:, None])
     gbps = record.gbps.copy()
     for link in change.slow_links:
-        gbps[link.hosts] = link.healthy_gbps
+        gbps[link.hosts] /= link.ratio
 
     kept = ~arrays.among(own.collective, change.free)
     own = replace(

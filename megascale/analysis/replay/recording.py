@@ -4,7 +4,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from megascale._common.arrays import Columns
+from megascale._common.arrays import Array, Columns
 from megascale.analysis.dcn.network import BULK_BYTES, Network
 from megascale.analysis.dcn.slow_hosts import SlowLinks
 from megascale.analysis.replay import run, stages
@@ -39,9 +39,10 @@ def record_sample(network: Network, links: SlowLinks, sample: Sample) -> Recordi
     is_sure = is_captured & times["is_copied_sure"][pieces["receiver"], pieces["occurrence"]]
     together = stages.begin_together(found, pieces, is_sure, hosts, ids)
 
-    gbps = np.full(len(network.names), links.usual_gbps or np.nan)
+    ratios = np.ones(len(network.names))  # of each link's rate to the usual one
     for slow in links.suspects:
-        gbps[slow.hosts] = slow.slow_gbps
+        ratios[slow.hosts] = slow.ratio
+    gbps = ratios * (links.usual_gbps or np.nan)
     fared = shares_and_delays(network, gbps, hosts[pieces["receiver"]], pieces["row"])
     transfers = Transfers(
         **{name: pieces[name] for name in ("sender", "receiver", "occurrence", "host")},
@@ -55,8 +56,8 @@ def record_sample(network: Network, links: SlowLinks, sample: Sample) -> Recordi
     record = Record(hosts, cores, stretches, exchanges, transfers, gbps)
     step_ps = float(times["step_ps"].mean(axis=0) @ sample.weights)
     if not (usual_gbps := links.usual_gbps):
-        usual_gbps = _fitted_gbps(record, step_ps, job.link.gbps or np.inf)
-        gbps[:] = usual_gbps
+        usual_gbps = _fitted_gbps(record, ratios, step_ps, job.link.gbps or np.inf)
+        record.gbps = ratios * usual_gbps
     has_bulk = (job.sizes[exchanges.collective] >= BULK_BYTES).any() and np.isfinite(usual_gbps)
     return Recording(record, step_ps, usual_gbps if has_bulk else None)
 
@@ -65,12 +66,11 @@ def _is_like(one: Columns, other: Columns) -> bool:
     return all(np.array_equal(one[name], other[name]) for name in ("match", "send", "recv_done"))
 
 
-def _fitted_gbps(record: Record, step_ps: float, line_gbps: float) -> float:
-    """With no record of it, the lowest rate at which steps take no longer than they did."""
+def _fitted_gbps(record: Record, ratios: Array, step_ps: float, line_gbps: float) -> float:
+    """With no record of it, the lowest usual rate at which steps take no longer than they did."""
 
     def excess_ps(ps_per_byte: float) -> float:
-        gbps = np.full(len(record.gbps), 8e3 / ps_per_byte)
-        return run.step_ps(replace(record, gbps=gbps)) - step_ps
+        return run.step_ps(replace(record, gbps=ratios * 8e3 / ps_per_byte)) - step_ps
 
     size_bytes = run.busiest_link_bytes(record)
     if not size_bytes:
