@@ -102,7 +102,7 @@ def size(folder: Path) -> str:
 def xprof_rs(folder: Path) -> Cost | None:
     """From its server's start on loopback to its reply. No Python's start counts against it.
 
-    None if it gives no table or an empty one, as it does for our own simulator's captures.
+    None if it gives no table, or an empty one.
     """
     with tempfile.TemporaryDirectory() as scratch, socket.socket() as free:
         for file in folder.rglob("*.xplane.pb"):

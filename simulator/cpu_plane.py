@@ -18,6 +18,7 @@ from simulator.windows import Window
 from simulator.wire import Plane
 
 _THREAD_START_NS = 200  # host lines have a timestamp of their own
+_RECEIVE = "MegaScale: Communication Transport Receive"
 _Span = tuple[str, np.ndarray, np.ndarray, Stats]  # a name, its events' starts and ends, and stats
 _Thread = tuple[int, str, list[_Span]]
 
@@ -28,6 +29,7 @@ def cpu_plane(job: Job, program: Program, host: int, timeline: Timeline, window:
     if job.other_arrays_gbytes is not None:
         threads.append(_allocator(job, program, timeline, round(job.other_arrays_gbytes * 1e9)))
     if program.exchanges:
+        plane.event_id(_RECEIVE)  # XProf and xprof-rs look for such a name, even if it is unused
         threads += _transport(job, program, host, timeline)
         threads += _overhead(job, program, timeline)
     for number, thread, spans in threads:
@@ -126,8 +128,7 @@ def _transport(job: Job, program: Program, host: int, timeline: Timeline) -> Ite
             "duration_us": durations_us[core],
             "payload_size_bytes": routes.size_bytes,
         }
-        name = "MegaScale: Communication Transport Receive"
-        spans = [(name, end, end + 2 * US, stats)]
+        spans = [(_RECEIVE, end, end + 2 * US, stats)]
         if job.host_records == "older":
             spans += _older_actions(timeline, core, sent)
         yield 4100 + core, "megascale_transport", spans

@@ -12,7 +12,6 @@ from simulator.job import Job, Synthetic
 from simulator.run import Run, simulate
 from simulator.targets import retarget_text
 from simulator.windows import choose_window
-from simulator.wire import Plane
 
 _Folder = str | os.PathLike[str]
 _BASE = Job("v5e_scan_overlap", slices=2, steps=4, stagger_steps=0)
@@ -55,13 +54,7 @@ def dense_hosts(folder: _Folder, megabytes: float = 210) -> Written:
     """
     run = simulate(replace(_BASE, slices=3, hosts_per_slice=4, host_records="none"))
     steps = _steps_for(run, megabytes * 1e6, lambda written: written.size_bytes)
-    written = _repeat(run, folder, steps, run.job.hosts)
-    # XProf makes its table only if the first host plane names a Megascale event, even unused.
-    names = Plane(0, "/host:CPU")
-    names.event_id("MegaScale: Communication Transport Receive")
-    for file in written.files:
-        file.write_bytes(b"".join([*names.encoded(), file.read_bytes()]))
-    return written
+    return _repeat(run, folder, steps, run.job.hosts)
 
 
 def many_steps(folder: _Folder, hosts: int = 1000, steps: int = 2640) -> Written:
