@@ -57,7 +57,7 @@ def _planes(
         if job.embed_hlo and job.slices > 1:
             devices = job.hosts_per_slice * program.chip.devices_per_host
             stats["Hlo Proto"] = _retargeted(program.proto, job.slices, devices)
-        metadata.event_id(f"{program.name}({program_id})", "", stats, program_id)
+        metadata.event_id(f"{program.name}({program_id})", "", stats)
     yield metadata
     yield from device_planes(job, program, host, timeline, window)
     yield action_graph(job, program, host, timeline, window)

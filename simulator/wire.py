@@ -88,11 +88,10 @@ class Plane:
         name: str,
         display_name: str = "",
         stats: Mapping[str, Value] | None = None,
-        key: int | None = None,
     ) -> int:
         known = name, (stats or {}).get("program_id")  # two programs may have ops of one name
         if known not in self._event_ids:
-            self._event_ids[known] = key = key or len(self._event_ids) + 1
+            self._event_ids[known] = key = len(self._event_ids) + 1
             encoded = (self._stat(*stat) for stat in (stats or {}).items())
             self._metadata.append(_event_metadata(key, name, display_name, *encoded))
         return self._event_ids[known]
