@@ -111,6 +111,6 @@ def _of_the_job(measured: Measurements, material_ms: float) -> Ruling:
     said += ruling.reason
     if not job.is_whole:
         said += " A host that was not captured could still be the cause."
-    elif measured.rates.is_estimate and len(job.hosts) > 2:
+    elif not (measured.network.is_recorded and measured.links.is_timed) and len(job.hosts) > 2:
         said += " Too few transfers have a recorded time to rule out one slow link."
     return ruling._replace(reason=said)

@@ -143,3 +143,9 @@ def test_a_rate_is_estimated_when_too_few_transfers_have_a_time(tmp_path):
     assert result._measured.rates.is_estimate and "slow_link" in result.verdict.untested
     assert result._measured.rates.achieved_gbps == approx(200 * truth.job.link_efficiency, rel=0.2)
     assert result.verdict.message.endswith("to rule out one slow link.")
+
+
+def test_a_few_transfers_with_no_time_leave_the_rate_a_recorded_one(tmp_path):
+    job = sim.Job("v6e_experts", slices=8, steps=4, chunk_bytes=1 << 20)
+    measured = analyzed(tmp_path, job, only=[0])[1]._measured
+    assert 0.9 < measured.network.timed_share < 1 and not measured.rates.is_estimate

@@ -89,6 +89,13 @@ class Network(Struct, dict=True):
     def is_recorded(self) -> bool:
         return any(len(ids) for ids in self.devices)
 
+    @property
+    def timed_share(self) -> float:
+        """Of the large receives, those that have a time. It is 1 if there are none."""
+        timed = sum(int((table["bytes"] >= BULK_BYTES).sum()) for table in self.received)
+        untimed = sum(map(len, self.untimed_ps))
+        return timed / (timed + untimed) if untimed else 1
+
     def scale(self, host: int) -> float:
         """The factor from the recorded devices' traffic to that of all the host's devices."""
         link, recorded = self.job.link, len(self.devices[host])

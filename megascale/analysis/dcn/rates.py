@@ -3,6 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
+from megascale.analysis.dcn.link_fit import MOST_NOISE
 from megascale.analysis.dcn.network import Network, typical
 from megascale.analysis.dcn.slow_hosts import SlowLinks
 from megascale.model.hardware import Link
@@ -27,7 +28,8 @@ def link_rates(
     fitted_gbps: float | None,
 ) -> Rates:
     """`fitted_gbps` is the rate at which the replay stalls as long as the cores did."""
-    recorded = typical(network.received_gbps) if links.is_timed else None
+    # Transfers with no time take their part of a link unseen, which lowers the recorded rate.
+    recorded = typical(network.received_gbps) if network.timed_share * MOST_NOISE > 1 else None
     achieved = recorded or fitted_gbps
     line = max(link.gbps, recorded or 0) if link.gbps else None
 

@@ -30,6 +30,7 @@ from megascale.read.trace import (
 )
 from megascale.summary.host import actions
 from megascale.summary.host.actions import RECEIVE_EVENT, SEND_EVENT, duration_ps
+from megascale.summary.window import inside
 
 TRANSPORT_EVENT = "MegaScale: Communication Transport Receive"
 HOST_EVENT_NAMES = ("MapDmaBuffer", "Megascale: Memory Copy")  # as in summary.HOST_EVENTS
@@ -72,6 +73,7 @@ def recorded_transfers(
         if not plane:
             continue
         parts, others = read(plane, labels, partial(_scan, plane, ends_ps, threads))
+        parts = [inside(part, ends_ps) for part in parts]  # before joining, so few need a copy
         found = {
             name: np.concatenate([part.pop(name) for part in parts])
             for name in (list(parts[0]) if parts else ())
