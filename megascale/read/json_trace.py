@@ -148,7 +148,7 @@ def _problems(file: str, found: JsonEvents) -> Iterator[Problem]:
     if found.is_cut:
         yield cut_short(file)
     if found.unusable:
-        message = f"{found.unusable:,} events lack a name or a usable time, and were left out."
+        message = f"Events that lack a name or a usable time were left out ({found.unusable:,})."
         yield Problem("damaged_file", file, message)
     own_cap = os.environ.get("TF_PROFILER_TRACE_VIEWER_MAX_EVENTS", "")
     caps = (*_EVENT_CAPS, int(own_cap)) if own_cap.isdecimal() else _EVENT_CAPS
