@@ -67,7 +67,7 @@ def test_a_byte_that_is_not_utf8_costs_only_its_own_letter():
 def test_events_with_no_usable_time_are_counted():
     times = ['"ts": 1', '"ts": "soon"', '"dur": 1', '"ts": 1e99', '"ts": 1, "dur": -1']
     trace = read("[" + ", ".join(f'{{"ph": "X", "name": "a", {time}}}' for time in times) + "]")
-    assert trace.problems[0].message.startswith("4 events lack")
+    assert trace.problems[0].message.endswith("were left out (4).")
 
 
 @pytest.mark.parametrize(
