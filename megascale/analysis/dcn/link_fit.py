@@ -56,17 +56,20 @@ def measure_pairs(network: Network) -> Pairs:
                 known[:] = own
     sure = {ends: times for ends, times in found.items() if _shows_offset(network, *ends)}
     found = sure or found
-    hosts = zip(received, network.untimed_ps, network.devices, strict=True)
-    has_times = (len(own["peer"]) > len(untimed) or not len(ids) for own, untimed, ids in hosts)
     ps_per_byte = np.array(list(found.values())).reshape(-1, 2, _STRETCHES)
     return Pairs(
         ends=np.array(list(found), int).reshape(-1, 2),
         ps_per_byte=ps_per_byte,
         least_ps_per_byte=least,
         are_comparable=bool(sure),
-        is_timed=all(has_times),
+        is_timed=not any(_lacks_times(network, host, own) for host, own in enumerate(received)),
         error=max(_latency_error(network, received), _clock_error(network, ps_per_byte)),
     )
+
+
+def _lacks_times(network: Network, host: int, timed: Columns) -> bool:
+    has_record = len(network.devices[host]) > 0
+    return has_record and arrays.rows_of(timed) <= len(network.untimed_ps[host])
 
 
 def _latency_error(network: Network, received: list[Columns]) -> float:

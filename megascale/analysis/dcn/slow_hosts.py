@@ -59,7 +59,8 @@ def find_slow_links(network: Network, spread: float, false_alarms: float) -> Slo
     # Other traffic at a partner's end can flatter a slow link. Its own end shows its rate.
     own = np.fmax(level, np.log(pairs.least_ps_per_byte))
     suspects = _blame(scores, own, partners, network.job.topology.slice_count) if compared else []
-    if not pairs.is_timed:  # unseen traffic explains the others
+    if not pairs.is_timed:
+        # Transfers with no time make sound links look slow, so keep only the clear cases.
         suspects = [s for s in suspects if s.ratio <= _SLOW_BEYOND_DOUBT and not s.is_in_doubt]
     if not network.job.is_whole:
         suspects = [
